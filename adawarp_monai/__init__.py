@@ -1,0 +1,8 @@
+"""Deformable medical image registration on a differentiable bilateral grid.
+
+The public names are listed in `__init__.pyi` and load on first use, since importing MONAI takes seconds.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

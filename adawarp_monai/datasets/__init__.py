@@ -1,0 +1,1 @@
+"""Data sets, each as MONAI data lists."""

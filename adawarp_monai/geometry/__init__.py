@@ -1,0 +1,1 @@
+"""Grids, images and the field type: where voxels meet millimetres."""

@@ -1,0 +1,1 @@
+"""Registration metrics, as functions, MONAI metrics and handlers."""

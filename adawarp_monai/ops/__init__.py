@@ -1,0 +1,1 @@
+"""Tensor functions. No files, no modules, no millimetres."""

@@ -1,0 +1,99 @@
+"""Splat and slice, Eqs. 3 and 4 of the AdaWarp paper.
+
+A guide is `(B, G, *spatial)` in [0, 1]. A grid is `(B, C, *cells, *bins)`. The voxel at index `x` lies at
+`x / rate` among the cells and at `guide * (bins - 1)` among the bins.
+"""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from adawarp_monai.ops.kernels.bilateral import FusedSlice, FusedSplat
+from adawarp_monai.ops.kernels.runtime import is_eager_cpu, kernels_apply
+from adawarp_monai.ops.sampling import Mode
+from adawarp_monai.ops.tensors import along, precise
+
+_ROUNDING = 1e-5  # how far arithmetic may carry a guide past 0 or 1
+_EMPTY_WEIGHT = 1e-8
+
+
+def count_cells(spatial: Sequence[int], rates: Sequence[float]) -> tuple[int, ...]:
+    """The fewest nodes that cover every voxel."""
+    return tuple(math.ceil((n - 1) / rate) + 1 for n, rate in zip(spatial, rates, strict=True))
+
+
+def splat(values: Tensor, guide: Tensor, rates: Sequence[float], bins: Sequence[int], mode: Mode = "linear") -> Tensor:
+    """The sum, at each node, of the values around it, weighted by the kernel. The adjoint of `slice_grid`."""
+    values, guide = precise(values), _checked(guide, len(rates), len(bins))
+    if values.shape[0] != guide.shape[0] or values.shape[2:] != guide.shape[2:]:
+        raise ValueError(f"Values {tuple(values.shape)} and guide {tuple(guide.shape)} must share batch and grid.")
+    shape = (*count_cells(guide.shape[2:], rates), *bins)
+    if mode == "linear" and len(bins) == 1 and kernels_apply(values, guide):
+        return FusedSplat.apply(values, guide, tuple(rates), shape)
+    values = values.flatten(2)
+    grid = values.new_zeros(*values.shape[:2], math.prod(shape))
+    for index, weight in _corners(guide, rates, shape, mode):
+        grid = grid.scatter_add(2, index.expand_as(values), values * weight)
+    return grid.unflatten(2, shape)
+
+
+def slice_grid(grid: Tensor, guide: Tensor, rates: Sequence[float], mode: Mode = "linear") -> Tensor:
+    """Reads the grid at each of the guide's voxels. `rates` count the guide's voxels to a cell."""
+    dims = len(rates)
+    grid, guide = precise(grid), _checked(guide, dims, grid.ndim - 2 - dims)
+    cells, needed = grid.shape[2 : 2 + dims], count_cells(guide.shape[2:], rates)
+    # A finer guide's last voxels may lie past the last node, by less than a cell.
+    if grid.shape[0] != guide.shape[0] or any(need > have + 1 for need, have in zip(needed, cells, strict=True)):
+        raise ValueError(
+            f"A grid of shape {tuple(grid.shape)} does not cover a guide of shape {tuple(guide.shape)} at rate "
+            f"{tuple(rates)}. For a guide k times finer than the splatted features, multiply the rate by k."
+        )
+    if mode == "linear" and guide.shape[1] == 1 and kernels_apply(grid, guide):
+        return FusedSlice.apply(grid, guide, tuple(rates))
+    nodes, values = grid.flatten(2), grid.new_zeros(())
+    for index, weight in _corners(guide, rates, grid.shape[2:], mode):
+        values = values + nodes.gather(2, index.expand(-1, grid.shape[1], -1)) * weight
+    return values.unflatten(2, guide.shape[2:])
+
+
+def normalise(sums: Tensor, weights: Tensor) -> Tensor:
+    """Weighted means; zero where nothing was splatted."""
+    return sums * weights.clamp_min(_EMPTY_WEIGHT).reciprocal()
+
+
+def _checked(guide: Tensor, dims: int, channels: int) -> Tensor:
+    guide = precise(guide)
+    if guide.ndim != dims + 2 or guide.shape[1] != channels:
+        raise ValueError(f"Expected a guide (B, {channels}, *spatial) with {dims} axes, got {tuple(guide.shape)}.")
+    if not is_eager_cpu(guide):  # raising would stall a GPU and break a compiled graph, so poison the result
+        return torch.where((guide < -_ROUNDING) | (guide > 1 + _ROUNDING), torch.nan, guide)
+    low, high = (float(bound) for bound in guide.detach().aminmax())
+    if low < -_ROUNDING or high > 1 + _ROUNDING:
+        raise ValueError(f"The guide must lie in [0, 1] but spans [{low:g}, {high:g}]. Scale it first.")
+    return guide
+
+
+def _corners(guide: Tensor, rates: Sequence[float], shape: Sequence[int], mode: Mode) -> Iterator[tuple[Tensor, Tensor]]:
+    """For each corner of the cell around every voxel: the node's flat index and its weight, both `(B, 1, voxels)`."""
+    dims = len(rates)
+    coordinates = [
+        along(axis, torch.arange(n, device=guide.device, dtype=guide.dtype) / rate, dims)
+        for axis, (n, rate) in enumerate(zip(guide.shape[2:], rates, strict=True))
+    ] + [guide[:, channel] * (bins - 1) for channel, bins in enumerate(shape[dims:])]
+    for corner in itertools.product(*(_neighbours(c, n, mode) for c, n in zip(coordinates, shape, strict=True))):
+        index, weight = corner[0]
+        for (node, share), n in zip(corner[1:], shape[1:], strict=True):
+            index, weight = index * n + node, weight * share
+        yield index.flatten(1).unsqueeze(1), weight.flatten(1).unsqueeze(1)
+
+
+def _neighbours(coordinate: Tensor, nodes: int, mode: Mode) -> list[tuple[Tensor, Tensor]]:
+    if mode == "nearest" or nodes == 1:
+        # Times zero, so that a poisoned guide still shows.
+        return [((coordinate + 0.5).floor().long().clamp(0, nodes - 1), 1 + 0 * coordinate)]
+    lower = coordinate.floor().long().clamp(0, nodes - 2)
+    share = torch.where(coordinate > nodes - 1, 1.0, coordinate - lower)
+    return [(lower, 1 - share), (lower + 1, share)]

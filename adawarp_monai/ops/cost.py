@@ -1,0 +1,39 @@
+"""The local cost volume."""
+
+import itertools
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from adawarp_monai.ops.kernels.cost import FusedCostVolume
+from adawarp_monai.ops.kernels.runtime import kernels_apply
+from adawarp_monai.ops.tensors import precise
+
+Offsets = tuple[tuple[int, ...], ...]
+
+
+def box_offsets(radii: Sequence[int]) -> Offsets:
+    """Every whole step within `radii`, the last axis changing fastest."""
+    return tuple(itertools.product(*(range(-radius, radius + 1) for radius in radii)))
+
+
+def cost_volume(fixed: Tensor, moving: Tensor, offsets: Offsets) -> Tensor:
+    """One channel an offset: `-mean_c |fixed(x) - moving(x + offset)|`, with zeros beyond the moving image."""
+    fixed, moving = precise(fixed), precise(moving)
+    if fixed.shape != moving.shape or len(offsets[0]) != fixed.ndim - 2:
+        raise ValueError(
+            f"Expected two {len(offsets[0])}D feature maps of one shape, got {tuple(fixed.shape)} and {tuple(moving.shape)}."
+        )
+    if kernels_apply(fixed, moving):
+        return FusedCostVolume.apply(fixed, moving, offsets)
+    reach = max([abs(step) for offset in offsets for step in offset])
+    padded = F.pad(moving, [reach] * 2 * (fixed.ndim - 2))
+    costs = []
+    for offset in offsets:
+        shifted = padded
+        for dim, step in enumerate(offset, start=2):
+            shifted = shifted.narrow(dim, reach + step, fixed.shape[dim])
+        costs.append(-(fixed - shifted).abs().mean(1))
+    return torch.stack(costs, dim=1)

@@ -1,0 +1,36 @@
+"""Small helpers that every op shares."""
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+
+Number = TypeVar("Number", int, float)
+
+
+def plain(tensor: Tensor) -> Tensor:
+    """A `MetaTensor`'s values, still in the autograd graph. Its geometry would be wrong on a grid or a pyramid level."""
+    return tensor if type(tensor) is Tensor or not hasattr(tensor, "as_tensor") else tensor.as_tensor()
+
+
+def precise(tensor: Tensor) -> Tensor:
+    """At least float32: bfloat16 coordinates move a sample by up to 0.7 voxel."""
+    return plain(tensor) if tensor.dtype == torch.float64 else plain(tensor).float()
+
+
+def per_axis(value: Number | Sequence[Number], axes: int, name: str) -> tuple[Number, ...]:
+    values = tuple(value) if isinstance(value, Sequence) else (value,) * axes
+    if len(values) != axes:
+        raise ValueError(f"{name} needs one value or {axes}, got {value}.")
+    return values
+
+
+def along(axis: int, values: Tensor, dims: int) -> Tensor:
+    """A vector shaped to broadcast along one of the last `dims` axes."""
+    return values.reshape([-1] + [1] * (dims - axis - 1))
+
+
+def channels_last(tensor: Tensor) -> Tensor:
+    """The same tensor with each voxel's channels adjacent in memory, for any number of axes."""
+    return tensor.movedim(1, -1).contiguous().movedim(-1, 1)

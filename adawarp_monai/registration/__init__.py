@@ -1,0 +1,1 @@
+"""register() and its stages."""

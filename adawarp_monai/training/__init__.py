@@ -1,0 +1,1 @@
+"""The pieces that bundle configs need and MONAI lacks."""
