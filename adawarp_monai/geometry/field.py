@@ -1,0 +1,72 @@
+"""The displacement field type."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adawarp_monai.geometry.grid import RAS_TO_LPS, Grid
+from adawarp_monai.geometry.image import Image
+from adawarp_monai.geometry.resampling import map_vectors, resample
+from adawarp_monai.ops.tensors import precise
+
+
+@dataclass(frozen=True, eq=False)
+class Field:
+    """A map from fixed points to moving points: `warped(x) = moving(x + u(x))`.
+
+    `tensor` is `(1, 3, X, Y, Z)` on `grid`, in its voxels, channel i along array axis i.
+    """
+
+    tensor: Tensor
+    grid: Grid
+
+    @classmethod
+    def of(cls, vectors: Tensor, grid: Grid) -> "Field":
+        """From a 2D or 3D field in voxels, with or without a batch axis of length 1."""
+        dims = grid.spatial_dims
+        if tuple(vectors.shape) not in ((dims, *grid.shape[:dims]), (1, dims, *grid.shape[:dims])):
+            raise ValueError(f"Expected one field of shape {(dims, *grid.shape[:dims])}, got {tuple(vectors.shape)}.")
+        tensor = precise(vectors).reshape(1, dims, *grid.shape)
+        return cls(tensor if dims == 3 else torch.cat([tensor, torch.zeros_like(tensor[:, :1])], dim=1), grid)
+
+    @classmethod
+    def from_lps(cls, vectors: np.ndarray, grid: Grid) -> "Field":
+        """From ITK's vectors: `(X, Y, Z, ndim)` in LPS millimetres."""
+        millimetres = torch.zeros(1, *grid.shape, 3)
+        millimetres.numpy()[0, ..., : vectors.shape[-1]] = vectors
+        return cls(map_vectors(millimetres.movedim(-1, 1), np.linalg.inv(RAS_TO_LPS @ grid.affine)), grid)
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.tensor.shape
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.tensor.detach().cpu().numpy(), dtype, copy=copy)
+
+    def squeezed(self) -> Tensor:
+        """`(ndim, *spatial)`, without the third axis and component of a 2D field."""
+        return self.tensor[0] if self.grid.spatial_dims == 3 else self.tensor[0, :2, :, :, 0]
+
+    def to_lps(self) -> np.ndarray:
+        """ITK's vectors: `(X, Y, Z, ndim)` in LPS millimetres."""
+        millimetres = map_vectors(self.tensor.detach(), RAS_TO_LPS @ self.grid.affine)
+        return millimetres[0, : self.grid.spatial_dims].movedim(0, -1).cpu().numpy()
+
+    def on(self, grid: Grid) -> "Field":
+        """The same motion on another grid: vectors are rescaled, turned and flipped with the axes."""
+        return Field(resample(map_vectors(self.tensor, self.grid.indices_in(grid)), self.grid, grid), grid)
+
+    def warp(self, image: Image, fill: float = 0.0) -> Image:
+        """A moving image on this grid, interpolated linearly."""
+        values = resample(image.tensor.to(self.tensor.device), image.grid, self.grid, self.tensor, fill=fill)
+        return Image(values[0, 0].cpu().numpy(), self.grid, image.name)
+
+    def warp_labels(self, labels: Image) -> Image:
+        """A moving label map on this grid, with its values and type."""
+        array = np.require(labels.array, labels.array.dtype.newbyteorder("="), "CW")
+        bits = torch.from_numpy(array.view("uint8" if array.itemsize == 1 else f"i{array.itemsize}"))[None, None]
+        moved = resample(bits.to(self.tensor.device), labels.grid, self.grid, self.tensor, "nearest", fill=0)
+        return Image(moved[0, 0].cpu().numpy().view(array.dtype), self.grid, labels.name)

@@ -1,0 +1,39 @@
+"""An array that knows where it lies."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adawarp_monai.geometry.grid import Grid
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    """One volume. `name` is for messages. `header` is the NIfTI header it came with, whose geometry outputs repeat."""
+
+    array: np.ndarray
+    grid: Grid
+    name: str = "image"
+    header: Any = None
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.array, dtype, copy=copy)
+
+    @cached_property
+    def tensor(self) -> Tensor:
+        """`(1, 1, X, Y, Z)` in float32."""
+        return torch.from_numpy(np.require(self.array, np.float32, "CW"))[None, None]
+
+    @cached_property
+    def finite(self) -> Tensor:
+        """`tensor` with the lowest value in place of NaN and infinity, which count as outside the image."""
+        if torch.stack(self.tensor.aminmax()).isfinite().all():
+            return self.tensor
+        known = self.tensor.isfinite()
+        if not known.any():
+            raise ValueError(f"{self.name} has no finite voxel: every value is NaN or infinite.")
+        return torch.where(known, self.tensor, torch.where(known, self.tensor, torch.inf).min())

@@ -1,0 +1,18 @@
+"""Reading one image from a file."""
+
+import math
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from adawarp_monai.geometry.grid import Grid
+from adawarp_monai.geometry.image import Image
+from adawarp_monai.io import nifti
+
+
+def read_image(path: str | PathLike[str]) -> Image:
+    path = Path(path)
+    header = nifti.read_header(path)
+    array = nifti.read_array(path, header)
+    return Image(array, Grid.of(array.shape, nifti.itk_affine(header)), str(path), header)

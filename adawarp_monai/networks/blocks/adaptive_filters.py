@@ -1,0 +1,109 @@
+"""Learnable filters of the form `filter(features, guide)`: the bilateral one, and the paper's controls."""
+
+from collections.abc import Sequence
+
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from adawarp_monai.networks.blocks.bilateral import BilateralSplat, GuidanceMLP
+from adawarp_monai.networks.blocks.convolution import Conv, Norm, conv_block
+from adawarp_monai.networks.blocks.grid_convolution import GridConvBlock
+from adawarp_monai.ops.bilateral import slice_grid, splat
+from adawarp_monai.ops.tensors import per_axis, plain
+
+
+class BilateralGridBlock(nn.Module):
+    """Splat, two learnable grid blocks, slice."""
+
+    def __init__(
+        self,
+        spatial_dims: int,
+        in_channels: int,
+        out_channels: int,
+        spatial_rate: float | Sequence[float] = 8,
+        range_bins: int = 8,
+        norm: Norm = None,
+        factorised: bool = True,
+    ) -> None:
+        super().__init__()
+        self.splat = BilateralSplat(spatial_dims, spatial_rate, range_bins)
+        self.blur = nn.Sequential(
+            GridConvBlock(spatial_dims, in_channels, out_channels, norm, factorised),
+            GridConvBlock(spatial_dims, out_channels, out_channels, norm, factorised),
+        )
+
+    def forward(self, x: Tensor, guide: Tensor, output_guide: Tensor | None = None) -> Tensor:
+        """With `output_guide`, a finer guide over the same extent, the result has its resolution."""
+        output_guide = guide if output_guide is None else output_guide
+        scales = [fine / coarse for fine, coarse in zip(output_guide.shape[2:], x.shape[2:], strict=True)]
+        rates = [rate * scale for rate, scale in zip(self.splat.rates, scales, strict=True)]
+        return slice_grid(self.blur(self.to_grid(x, guide)), output_guide, rates)
+
+    def to_grid(self, x: Tensor, guide: Tensor) -> Tensor:
+        return self.splat(x, guide)
+
+
+class DeepBilateralGridBlock(BilateralGridBlock):
+    """DeBG: the range axis is made by reshaping channels, so the guide plays no part until the slice."""
+
+    def __init__(
+        self,
+        spatial_dims: int,
+        in_channels: int,
+        out_channels: int,
+        spatial_rate: float | Sequence[float] = 8,
+        range_bins: int = 8,
+        norm: Norm = None,
+        factorised: bool = True,
+    ) -> None:
+        super().__init__(spatial_dims, in_channels, out_channels, spatial_rate, range_bins, norm, factorised)
+        self.expand = Conv(in_channels, in_channels * range_bins, (1,) * spatial_dims)
+
+    def to_grid(self, x: Tensor, guide: Tensor) -> Tensor:
+        rates, flat = self.splat.rates, guide.detach()
+        pooled = (splat(x, flat, rates, [1]) / splat(flat * 0 + 1, flat, rates, [1])).squeeze(-1)
+        return self.expand(pooled).unflatten(1, (-1, x.shape[1])).movedim(1, -1)
+
+
+class PlainConvBlock(nn.Module):
+    """Two ordinary convolutions that ignore the guide."""
+
+    def __init__(self, channels: int, hidden_channels: int, kernel: Sequence[int], norm: Norm = None) -> None:
+        super().__init__()
+        self.blocks = nn.Sequential(
+            conv_block(channels, hidden_channels, kernel, norm), conv_block(hidden_channels, channels, kernel, norm)
+        )
+
+    def forward(self, x: Tensor, guide: Tensor) -> Tensor:
+        return self.blocks(x)
+
+
+class AdaWarp(nn.Module):
+    """An edge-aware upsampler for any encoder: guide, splat, learnable blur, slice.
+
+    `forward(features, image)` takes `(B, in_channels, *coarse)` and `(B, image_channels, *spatial)` over the same
+    extent, the image scaled to about [0, 1], and returns `(B, out_channels, *spatial)`.
+    `spatial_rate` counts feature voxels to a cell.
+    """
+
+    def __init__(
+        self,
+        spatial_dims: int,
+        in_channels: int,
+        out_channels: int | None = None,
+        image_channels: int = 1,
+        spatial_rate: float | Sequence[float] = 1,
+        range_bins: int = 8,
+        hidden_channels: int = 32,
+        norm: Norm = None,
+    ) -> None:
+        super().__init__()
+        rates = per_axis(spatial_rate, spatial_dims, "spatial_rate")
+        self.guide = GuidanceMLP(image_channels)
+        self.grid = BilateralGridBlock(spatial_dims, in_channels, hidden_channels, rates, range_bins, norm)
+        self.project = Conv(hidden_channels, out_channels or in_channels, (1,) * spatial_dims)
+
+    def forward(self, features: Tensor, image: Tensor) -> Tensor:
+        guide = self.guide(image)
+        coarse_guide = F.interpolate(guide, size=features.shape[2:], mode="area")
+        return self.project(self.grid(plain(features), coarse_guide, guide))

@@ -1,0 +1,101 @@
+"""What one training step computes."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from monai.losses import DiceLoss
+from torch import Tensor, nn
+
+from adawarp_monai.losses.regularity import FoldingLoss, GradientSmoothnessLoss
+from adawarp_monai.losses.similarity import GuideLoss
+from adawarp_monai.networks.inference import Precision, autocast
+from adawarp_monai.networks.nets.adacost import AdaCostNet, Estimate
+from adawarp_monai.ops.sampling import warp
+
+
+def prepare_sample(
+    batch: Mapping[str, Tensor], device: torch.device, non_blocking: bool = False, **_: Any
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """The trainer's `prepare_batch`: the network gets the images, and the loss gets everything."""
+    moved = {key: value.to(device, non_blocking=non_blocking) for key, value in batch.items()}
+    return moved["image"], moved
+
+
+class BothWays(nn.Module):
+    """Runs a registration network on each pair in both directions. A module, so that DDP can wrap it."""
+
+    def __init__(self, network: nn.Module, precision: Precision = "auto") -> None:
+        super().__init__()
+        self.network, self.precision = network, precision
+
+    def forward(self, pairs: Tensor) -> Estimate:
+        with autocast(pairs.device, self.precision):
+            if isinstance(self.network, AdaCostNet):
+                return self.network.both_ways(pairs)
+            return Estimate(self.network(torch.cat([pairs, pairs.flip(1)])).float())
+
+
+class RegistrationLoss(nn.Module):
+    """The weighted sum of the training terms, over both directions.
+
+    Args:
+        similarity: compares the warped and the fixed image.
+        smoothness: weight of the field's squared gradient, further weighted by `axis_weights`.
+        folding: weight of the penalty on a Jacobian determinant below `folding_margin`.
+        guide: weight of the guide term of the paper's Eq. 8.
+        dice: weight of the overlap between warped and fixed masks, on samples that have them.
+        segmentation: weight of the segmentation head's own loss, on samples that have masks.
+        self_labelled_dice: weight of the overlap between the head's own masks, on samples without real ones.
+    """
+
+    def __init__(
+        self,
+        similarity: nn.Module,
+        smoothness: float,
+        axis_weights: float | Sequence[float] = 1.0,
+        folding: float = 0.0,
+        folding_margin: float = 0.1,
+        guide: float = 0.0,
+        dice: float = 0.0,
+        segmentation: float = 0.0,
+        self_labelled_dice: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.similarity, self.roughness = similarity, GradientSmoothnessLoss(axis_weights)
+        self.folds, self.guide_mismatch, self.overlap = FoldingLoss(folding_margin), GuideLoss(), DiceLoss(squared_pred=True, smooth_nr=1, smooth_dr=1, reduction="none")
+        self.smoothness, self.folding, self.guide = smoothness, folding, guide
+        self.dice, self.segmentation, self.self_labelled_dice = dice, segmentation, self_labelled_dice
+
+    def forward(self, estimate: Estimate, sample: Mapping[str, Tensor]) -> Tensor:
+        field, images = estimate.field, torch.cat(sample["target"].split(1, dim=1))
+        loss = self.similarity(warp(images, field), _partners(images)) + self.smoothness * self.roughness(field)
+        if self.folding:
+            loss = loss + self.folding * self.folds(field)
+        if self.guide and estimate.guide is not None:
+            loss = loss + self.guide * self.guide_mismatch(estimate.guide, _partners(estimate.guide), field)
+        masks, labelled = torch.cat(sample["mask"].unbind(1)), sample["labelled"].repeat(2)
+        weights = self.dice * labelled
+        if estimate.logits is not None:
+            log_shares = estimate.logits.float().contiguous().log_softmax(1)
+            shares = log_shares[:, 1:].exp()
+            truth = torch.cat([1 - masks.sum(1, keepdim=True), masks], dim=1)
+            errors = self._mismatch(shares, masks) - (truth * log_shares).sum(1).flatten(1).mean(1)
+            loss = loss + self.segmentation * (errors * labelled).mean()
+            masks = torch.where(labelled.view(-1, *[1] * (masks.ndim - 1)), masks, (3 * log_shares.detach()).softmax(1)[:, 1:])
+            weights = weights + self.self_labelled_dice * ~labelled
+        if weights.any():
+            loss = loss + (weights * self._mismatch(warp(masks, field, padding_mode="zeros"), _partners(masks))).mean()
+        if not loss.isfinite():
+            raise FloatingPointError(
+                f"The training loss is {float(loss.detach())}, so training stops; the checkpoints are from before this. "
+                "Try a lower learning_rate, and check the images."
+            )
+        return loss
+
+    def _mismatch(self, masks: Tensor, truth: Tensor) -> Tensor:
+        return self.overlap(masks.contiguous(), truth.contiguous()).flatten(1).mean(1)
+
+
+def _partners(batch: Tensor) -> Tensor:
+    return batch.roll(len(batch) // 2, 0)
