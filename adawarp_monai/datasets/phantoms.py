@@ -93,7 +93,9 @@ class _Scene:
         squeeze = 1 - self.by_phase(0, 1 - kept) * (0.85 + u(0.1, 0.7) * along + u(0, 0.2) * bumps[3])
         inner = relaxed * squeeze.clamp_min(0.05)
         # The wall keeps its volume, so it thickens as the cavity narrows and shortens.
-        muscle = (((radius + wall) * profile) ** 2 - relaxed.clamp_min(0) ** 2) * self.by_phase(1, u(1, 1.3 - failure / 5))
+        muscle = (((radius + wall) * profile) ** 2 - relaxed.clamp_min(0) ** 2) * self.by_phase(
+            1, u(1, 1.3 - failure / 5)
+        )
         outer = (inner.clamp_min(0) ** 2 + muscle.clamp_min(0)).sqrt() - 3 * (profile == 0)
 
         right_kept = min(0.97, u(0.62, 0.85) + (u(0, 0.3) if u(0, 1) < 0.25 + failure / 2 else 0))
@@ -133,7 +135,9 @@ class _Scene:
         u, image = self.uniform, torch.full(self.shape, fat)
         organs = self.noise(u(35, 60), 60, 3)
         fine = self.noise(u(10, 20), 20, 3)
-        for organ, level in zip(organs + 0.15 * fine, (muscle * u(0.7, 1.8), muscle * u(0.4, 1), u(0, 0.08)), strict=True):
+        for organ, level in zip(
+            organs + 0.15 * fine, (muscle * u(0.7, 1.8), muscle * u(0.4, 1), u(0, 0.08)), strict=True
+        ):
             border = organ - u(-0.1, 0.6)
             image = torch.lerp(image, torch.tensor(level), (border * u(6, 20)).clamp(0, 1))
             image = image * (1 - u(0, 0.8) * (1 - (border * 14).abs()).clamp_min(0))
@@ -151,7 +155,9 @@ class _Scene:
         spread = (1 / squeeze - 1) / SPACING[0]
         shift = torch.full_like(self.across + self.down, -self.uniform(0, 0.8))
         centre = 10 * math.cos(self.turn), 10 * math.sin(self.turn)
-        field = torch.stack([shift, (self.across - centre[0]) * spread + 0 * shift, (self.down - centre[1]) * spread + 0 * shift], dim=1)
+        field = torch.stack(
+            [shift, (self.across - centre[0]) * spread + 0 * shift, (self.down - centre[1]) * spread + 0 * shift], dim=1
+        )
         return torch.cat([relaxed, warp(relaxed[None], field)[0]])
 
     def render(self) -> tuple[Tensor, Tensor]:
@@ -197,7 +203,9 @@ class _Scene:
         left = paint(paint(left, wall, inside(s.left + 1)), cavity, inside(s.cavity))
         image = paint(image, left, _sharpen(s.left_share))
 
-        image = gaussian_blur((image * torch.exp(u(0, 0.25) * self.noise(70, 80)))[None], (0, *[u(0, 0.8)] * 2), True)[0]
+        image = gaussian_blur((image * torch.exp(u(0, 0.25) * self.noise(70, 80)))[None], (0, *[u(0, 0.8)] * 2), True)[
+            0
+        ]
         image = (image + u(0.003, 0.035) * torch.from_numpy(self.rng.standard_normal(image.shape, np.float32))).abs()
         in_left = (s.left_share > 0.5) & (s.left < 0)
         in_right = (s.right_cavity < 0) & (s.right_share.mean((2, 3), keepdim=True) > 0.5)
@@ -207,7 +215,11 @@ class _Scene:
     def papillary_muscles(self, s: _Shapes, kept: float) -> Tensor:
         u, bearing = self.uniform, torch.atan2(self.y, self.x)
         height = self.z / self.z.max()
-        size = u(0.1, 0.28) * (1 - ((height - u(0.4, 0.6)) / 0.42) ** 2).clamp_min(0) * self.by_phase(1, kept ** -u(0.5, 1))
+        size = (
+            u(0.1, 0.28)
+            * (1 - ((height - u(0.4, 0.6)) / 0.42) ** 2).clamp_min(0)
+            * self.by_phase(1, kept ** -u(0.5, 1))
+        )
         depth = u(0.6, 0.85) + 0.2 * (height - 0.5)
         cover = torch.zeros(())
         for angle in (u(0.4, 1.4), -u(0.4, 1.4)):

@@ -1,6 +1,5 @@
 """Reading one image from a file."""
 
-import math
 from os import PathLike
 from pathlib import Path
 
@@ -16,3 +15,9 @@ def read_image(path: str | PathLike[str]) -> Image:
     header = nifti.read_header(path)
     array = nifti.read_array(path, header)
     return Image(array, Grid.of(array.shape, nifti.itk_affine(header)), str(path), header)
+
+
+def write_image(path: Path, image: Image, like: Image | None = None) -> None:
+    """Writes NIfTI-1. `like` is an input on the same grid, whose header geometry the file then repeats."""
+    array = image.array.reshape(image.grid.shape[: image.grid.spatial_dims])
+    nifti.write_nifti(path, array, image.grid, (like or image).header)

@@ -36,7 +36,9 @@ class _CaseMetric(CumulativeIterationMetric):
 
 def _label_map(tensor: Tensor) -> np.ndarray:
     if tensor.shape[0] != 1:
-        raise ValueError(f"Expected label maps with one channel, not one-hot, got a case of shape {tuple(tensor.shape)}.")
+        raise ValueError(
+            f"Expected label maps with one channel, not one-hot, got a case of shape {tuple(tensor.shape)}."
+        )
     return plain(tensor)[0].detach().cpu().numpy()
 
 
@@ -87,7 +89,11 @@ class _MetricHandler(IgniteMetricHandler):
     metric: Callable[..., CumulativeIterationMetric]
 
     def __init__(
-        self, *arguments: Any, output_transform: Callable[[Any], Any] = lambda x: x, save_details: bool = True, **named: Any
+        self,
+        *arguments: Any,
+        output_transform: Callable[[Any], Any] = lambda x: x,
+        save_details: bool = True,
+        **named: Any,
     ) -> None:
         super().__init__(self.metric(*arguments, **named), output_transform=output_transform, save_details=save_details)
 

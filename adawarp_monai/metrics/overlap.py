@@ -15,7 +15,9 @@ def dice_by_label(first: np.ndarray, second: np.ndarray, labels: Sequence[float]
     return np.divide(2 * shared, sizes, out=np.full(len(labels), np.nan), where=sizes > 0)
 
 
-def hd95_by_label(first: np.ndarray, second: np.ndarray, labels: Sequence[float], spacing: Sequence[float]) -> np.ndarray:
+def hd95_by_label(
+    first: np.ndarray, second: np.ndarray, labels: Sequence[float], spacing: Sequence[float]
+) -> np.ndarray:
     """The larger of the two 95th-percentile distances between surface voxels, in the units of `spacing`.
 
     These are the values of MONAI's `HausdorffDistanceMetric`. A label that either map lacks scores NaN.

@@ -76,7 +76,9 @@ def _checked(guide: Tensor, dims: int, channels: int) -> Tensor:
     return guide
 
 
-def _corners(guide: Tensor, rates: Sequence[float], shape: Sequence[int], mode: Mode) -> Iterator[tuple[Tensor, Tensor]]:
+def _corners(
+    guide: Tensor, rates: Sequence[float], shape: Sequence[int], mode: Mode
+) -> Iterator[tuple[Tensor, Tensor]]:
     """For each corner of the cell around every voxel: the node's flat index and its weight, both `(B, 1, voxels)`."""
     dims = len(rates)
     coordinates = [

@@ -27,7 +27,11 @@ class SliceStackAugmentation:
     """
 
     def __init__(
-        self, crop_size: Sequence[int | None], labels: Sequence[int] = (), strength: float = 1.0, saturation: float = 100.0
+        self,
+        crop_size: Sequence[int | None],
+        labels: Sequence[int] = (),
+        strength: float = 1.0,
+        saturation: float = 100.0,
     ) -> None:
         self.crop_size, self.labels, self.strength, self.saturation = crop_size, labels, strength, saturation
 
@@ -52,7 +56,10 @@ class SliceStackAugmentation:
             linear = np.diag(rng.choice([-1.0, 1.0], 3))
             centre[2] = (shape[2] - 1) / 2 + rng.integers(0, max(0, pair.shape[4] - shape[2]) + 1)
         if self.strength and not posed:
-            angle, zoom = rng.uniform(0, 2 * math.pi), np.exp(self.strength * (rng.uniform(-0.15, 0.2) + rng.normal(0, 0.05, 2)))
+            angle, zoom = (
+                rng.uniform(0, 2 * math.pi),
+                np.exp(self.strength * (rng.uniform(-0.15, 0.2) + rng.normal(0, 0.05, 2))),
+            )
             turn = np.array([[math.cos(angle), -math.sin(angle)], [math.sin(angle), math.cos(angle)]])
             linear[:2, :2] = turn @ linear[:2, :2] * zoom
             anywhere = rng.uniform(0.2, 0.8, 2) * pair.shape[2:4]

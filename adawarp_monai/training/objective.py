@@ -63,7 +63,11 @@ class RegistrationLoss(nn.Module):
     ) -> None:
         super().__init__()
         self.similarity, self.roughness = similarity, GradientSmoothnessLoss(axis_weights)
-        self.folds, self.guide_mismatch, self.overlap = FoldingLoss(folding_margin), GuideLoss(), DiceLoss(squared_pred=True, smooth_nr=1, smooth_dr=1, reduction="none")
+        self.folds, self.guide_mismatch, self.overlap = (
+            FoldingLoss(folding_margin),
+            GuideLoss(),
+            DiceLoss(squared_pred=True, smooth_nr=1, smooth_dr=1, reduction="none"),
+        )
         self.smoothness, self.folding, self.guide = smoothness, folding, guide
         self.dice, self.segmentation, self.self_labelled_dice = dice, segmentation, self_labelled_dice
 
@@ -82,7 +86,9 @@ class RegistrationLoss(nn.Module):
             truth = torch.cat([1 - masks.sum(1, keepdim=True), masks], dim=1)
             errors = self._mismatch(shares, masks) - (truth * log_shares).sum(1).flatten(1).mean(1)
             loss = loss + self.segmentation * (errors * labelled).mean()
-            masks = torch.where(labelled.view(-1, *[1] * (masks.ndim - 1)), masks, (3 * log_shares.detach()).softmax(1)[:, 1:])
+            masks = torch.where(
+                labelled.view(-1, *[1] * (masks.ndim - 1)), masks, (3 * log_shares.detach()).softmax(1)[:, 1:]
+            )
             weights = weights + self.self_labelled_dice * ~labelled
         if weights.any():
             loss = loss + (weights * self._mismatch(warp(masks, field, padding_mode="zeros"), _partners(masks))).mean()

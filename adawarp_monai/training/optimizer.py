@@ -15,13 +15,21 @@ class ConvMuon(torch.optim.AdamW):
     def __init__(self, params: Iterable[Tensor], lr: float, weight_decay: float = 0.01, momentum: float = 0.95) -> None:
         params = list(params)
         is_kernel = [weight.ndim > 2 and len(weight) > 4 for weight in params]
-        groups = [{"params": [w for w, kernel in zip(params, is_kernel, strict=True) if kernel == wanted]} for wanted in (True, False)]
+        groups = [
+            {"params": [w for w, kernel in zip(params, is_kernel, strict=True) if kernel == wanted]}
+            for wanted in (True, False)
+        ]
         super().__init__(groups, lr, betas=(momentum, 0.99), weight_decay=weight_decay, fused=True)
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
         kernels = self.param_groups[0]
-        learning = [(weight, weight.grad) for group in self.param_groups for weight in group["params"] if weight.grad is not None]
+        learning = [
+            (weight, weight.grad)
+            for group in self.param_groups
+            for weight in group["params"]
+            if weight.grad is not None
+        ]
         torch.nn.utils.clip_grad_norm_([weight for weight, _ in learning], 1.0)
         for weight in kernels["params"]:
             if weight.grad is None:
@@ -47,7 +55,9 @@ def _orthogonalise(matrix: Tensor) -> Tensor:
     return (x.T if tall else x).contiguous()
 
 
-def warm_then_decay(optimizer: torch.optim.Optimizer, steps: int, power: float = 1.0, warm_up: int = 50) -> torch.optim.lr_scheduler.LambdaLR:
+def warm_then_decay(
+    optimizer: torch.optim.Optimizer, steps: int, power: float = 1.0, warm_up: int = 50
+) -> torch.optim.lr_scheduler.LambdaLR:
     """A linear warm-up, then polynomial decay to zero."""
     return torch.optim.lr_scheduler.LambdaLR(
         optimizer, lambda step: min(1, (step + 1) / max(1, warm_up)) * max(0, 1 - step / steps) ** power

@@ -27,4 +27,6 @@ def to_image(tensor: MetaTensor, name: str = "image") -> Image:
 
 def to_metatensor(values: Tensor, grid: Grid, name: str = "image") -> MetaTensor:
     """From `(1, C, X, Y, Z)`."""
-    return MetaTensor(values[0] if grid.spatial_dims == 3 else values[0, ..., 0], grid.affine, {"filename_or_obj": name})
+    return MetaTensor(
+        values[0] if grid.spatial_dims == 3 else values[0, ..., 0], grid.affine, {"filename_or_obj": name}
+    )

@@ -136,7 +136,9 @@ class AdaCostNet(nn.Module):
         field = self.decode(encoding, encoding.select([*range(batch, 2 * batch), *range(batch)]), shape)
         guide, logits = self._restore(resize(encoding.guide, encoding.image.shape[2:]), shape), None
         if self.segmenter is not None:
-            logits = self._restore(depth_to_space(self.segmenter(encoding.features[0]), self.encoder.stem_stride), shape)
+            logits = self._restore(
+                depth_to_space(self.segmenter(encoding.features[0]), self.encoder.stem_stride), shape
+            )
         return Estimate(field, guide, logits)
 
     def encode(self, images: Tensor) -> Encoding:
@@ -181,7 +183,9 @@ class AdaCostNet(nn.Module):
 
     def _split(self, x: Tensor, fixed: Tensor | None) -> tuple[Tensor, Tensor]:
         moving = plain(x)
-        moving, fixed = (moving[:, : self.in_channels], moving[:, self.in_channels :]) if fixed is None else (moving, fixed)
+        moving, fixed = (
+            (moving[:, : self.in_channels], moving[:, self.in_channels :]) if fixed is None else (moving, fixed)
+        )
         if moving.shape != fixed.shape or moving.shape[1] != self.in_channels or moving.ndim != self.spatial_dims + 2:
             raise ValueError(
                 f"Expected two {self.spatial_dims}D images (B, {self.in_channels}, *spatial) of one shape, "

@@ -61,7 +61,15 @@ def _gradients(to_fixed, to_moving, upstream, fixed, moving, rows, channels, lan
 def _layout(fixed: Tensor, moving: Tensor, offsets: tuple[tuple[int, ...], ...]) -> tuple[Any, ...]:
     (batch, channels), shape = fixed.shape[:2], volume_shape(fixed.shape[2:])
     steps = np.array([(0,) * (3 - len(offset)) + offset for offset in offsets])
-    return voxel_major(fixed), voxel_major(moving), batch * shape[0] * shape[1], channels, lanes_for(channels), shape, steps
+    return (
+        voxel_major(fixed),
+        voxel_major(moving),
+        batch * shape[0] * shape[1],
+        channels,
+        lanes_for(channels),
+        shape,
+        steps,
+    )
 
 
 class FusedCostVolume(torch.autograd.Function):

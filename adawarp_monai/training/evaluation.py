@@ -1,0 +1,115 @@
+"""Scoring a network on labelled pairs, with MONAI's evaluator."""
+
+import csv
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from monai.data import CacheDataset, DataLoader
+from monai.engines import SupervisedEvaluator
+from monai.handlers import from_engine
+from monai.inferers import Inferer
+from monai.transforms import Compose
+from torch import Tensor, nn
+
+from adawarp_monai.datasets.cases import both_directions, load_case
+from adawarp_monai.io.atomic import staged_folder
+from adawarp_monai.metrics.cumulative import FoldedShareHandler, HD95Handler, LabelDiceHandler, SDLogJHandler
+from adawarp_monai.networks.inference import Precision, autocast, pick_device
+from adawarp_monai.ops.sampling import warp
+from adawarp_monai.ops.tensors import plain
+from adawarp_monai.transforms.pairs import CropOrPadPaird
+from adawarp_monai.transforms.preprocessing import Preprocessing
+
+logger = logging.getLogger(__name__)
+
+
+class RegistrationEvaluator(SupervisedEvaluator):
+    """Scores each case in both directions: Dice, HD95 in mm, SDlogJ and the folded share of the fixed labels.
+
+    Args:
+        cases: a data list with labels.
+        preprocessing: the model's.
+        network: takes the pair stacked as channels.
+        labels: each label's value, by name.
+        crop_size: the protocol's crop about the image centre.
+        device: a GPU when there is one, if None.
+        precision: of the network.
+    """
+
+    def __init__(
+        self,
+        cases: Sequence[Mapping[str, Any]],
+        preprocessing: Preprocessing,
+        network: nn.Module,
+        labels: Mapping[str, int],
+        crop_size: Sequence[int],
+        device: str | None = None,
+        precision: Precision = "auto",
+    ) -> None:
+        self.pairs, self.labels, values = both_directions(cases), labels, list(labels.values())
+        steps = Compose([load_case, preprocessing, CropOrPadPaird(spatial_size=crop_size)])
+        overlap, field = from_engine(["warped_label", "fixed_label"]), from_engine(["pred", "fixed_label"])
+        super().__init__(
+            pick_device(device),
+            DataLoader(CacheDataset(self.pairs, steps, progress=False, copy_cache=False)),
+            network.to(pick_device(device)),
+            prepare_batch=_prepare_pair,
+            inferer=_UnpaddedInferer(precision),
+            postprocessing=_warp_labels,
+            key_val_metric={"dice": LabelDiceHandler(values, output_transform=overlap)},
+            additional_metrics={
+                "initial_dice": LabelDiceHandler(values, output_transform=from_engine(["moving_label", "fixed_label"])),
+                "hd95_mm": HD95Handler(values, output_transform=overlap),
+                "sdlogj": SDLogJHandler(output_transform=field),
+                "folded_share": FoldedShareHandler(output_transform=field),
+            },
+        )
+
+    def write_scores(self, output_dir: str, overwrite: bool) -> None:
+        """Runs, and writes `cases.csv` and `summary.json`."""
+        with staged_folder(Path(str(output_dir)), ("cases.csv", "summary.json"), overwrite) as folder:
+            self.run()
+            columns = {}
+            for metric, details in self.state.metric_details.items():
+                scores = details.cpu().numpy().astype(float)
+                columns[metric] = np.nanmean(scores, axis=1)
+                if scores.shape[1] > 1:
+                    columns |= {f"{metric}_{name}": scores[:, place] for place, name in enumerate(self.labels)}
+            with (folder / "cases.csv").open("w", newline="", encoding="utf-8") as stream:
+                rows = zip(self.pairs, np.round(list(columns.values()), 6).T, strict=True)
+                csv.writer(stream).writerows(
+                    [["case", "direction", *columns], *([pair["name"], pair["direction"], *row] for pair, row in rows)]
+                )
+            summary = {"pairs": len(self.pairs)} | {name: round(float(np.nanmean(c)), 6) for name, c in columns.items()}
+            (folder / "summary.json").write_text(json.dumps(summary, indent=4) + "\n", encoding="utf-8")
+        logger.info("%s", "\n".join(f"{name}: {value}" for name, value in summary.items()))
+
+
+class _UnpaddedInferer(Inferer):
+    """Leaves out the empty slices that the protocol's padding adds. Their field is zero."""
+
+    def __init__(self, precision: Precision) -> None:
+        self.precision = precision
+
+    def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
+        filled = plain(inputs).flatten(0, -2).any(0).nonzero()
+        start, stop = int(filled[0]), int(filled[-1]) + 1
+        with autocast(inputs.device, self.precision):
+            return F.pad(network(plain(inputs)[..., start:stop]).float(), (start, inputs.shape[-1] - stop))
+
+
+def _prepare_pair(batch: Mapping[str, Tensor], device: torch.device, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+    images, labels = (torch.cat([batch[f"moving{kind}"], batch[f"fixed{kind}"]], 1) for kind in ("", "_label"))
+    return images.to(device), labels.to(device)
+
+
+def _warp_labels(output: Mapping[str, Any]) -> dict[str, Any]:
+    moving, fixed = output["label"][:1], output["label"][1:]
+    warped = warp(plain(moving)[None], output["pred"][None], "nearest", "zeros")[0]
+    return {**output, "warped_label": warped, "moving_label": moving, "fixed_label": fixed}
