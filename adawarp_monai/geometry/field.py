@@ -5,12 +5,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.ndimage import map_coordinates
+from scipy.spatial import KDTree
 from torch import Tensor
 
 from adawarp_monai.geometry.grid import RAS_TO_LPS, Grid
 from adawarp_monai.geometry.image import Image
 from adawarp_monai.geometry.resampling import map_vectors, resample
 from adawarp_monai.ops.tensors import precise
+
+_SEARCH_NODES = 32
+_NEWTON_STEPS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,3 +75,32 @@ class Field:
         bits = torch.from_numpy(array.view("uint8" if array.itemsize == 1 else f"i{array.itemsize}"))[None, None]
         moved = resample(bits.to(self.tensor.device), labels.grid, self.grid, self.tensor, "nearest", fill=0)
         return Image(moved[0, 0].cpu().numpy().view(array.dtype), self.grid, labels.name)
+
+    def map_points(self, points: np.ndarray) -> np.ndarray:
+        """Fixed points `(N, 3)` in RAS mm to their places in the moving image."""
+        indices = self.grid.to_indices(points)
+        return self.grid.to_world(indices + self._at(indices))
+
+    def unmap_points(self, points: np.ndarray) -> np.ndarray:
+        """Moving points to their places in the fixed image, by Newton's method from the nearest mapped voxel."""
+        coarse = self.grid.resized([min(n, _SEARCH_NODES) for n in self.grid.shape])
+        nodes = self.grid.to_indices(coarse.to_world(np.indices(coarse.shape).reshape(3, -1).T))
+        goal = self.grid.to_indices(points)
+        nearest = KDTree((nodes + self._at(nodes)) * self.grid.spacing).query(goal * self.grid.spacing)[1]
+        indices, damping = nodes[nearest], np.ones((len(goal), 1))
+        miss = goal - indices - self._at(indices)
+        for _ in range(_NEWTON_STEPS):
+            slopes = [self._at(indices + step / 4) - self._at(indices - step / 4) for step in np.eye(3)]
+            step = (np.linalg.pinv(np.eye(3) + 2 * np.stack(slopes, axis=-1)) @ miss[..., None])[..., 0]
+            trial = indices + damping * step
+            trial_miss = goal - trial - self._at(trial)
+            better = (np.linalg.norm(trial_miss, axis=1) < np.linalg.norm(miss, axis=1))[:, None]
+            indices, miss = np.where(better, trial, indices), np.where(better, trial_miss, miss)
+            damping = np.where(better, 1.0, damping / 2)
+            if np.abs(miss).max(initial=0) < 1e-4:
+                break
+        return self.grid.to_world(indices)
+
+    def _at(self, indices: np.ndarray) -> np.ndarray:
+        vectors = self.tensor[0].detach().cpu().numpy()
+        return np.stack([map_coordinates(part, indices.T, float, order=1, mode="nearest") for part in vectors], axis=1)

@@ -37,3 +37,21 @@ class Image:
         if not known.any():
             raise ValueError(f"{self.name} has no finite voxel: every value is NaN or infinite.")
         return torch.where(known, self.tensor, torch.where(known, self.tensor, torch.inf).min())
+
+    @cached_property
+    def is_ct(self) -> bool:
+        """Whether the values look like Hounsfield units: much air near -1000, much soft tissue or lung, little between."""
+        values = self.array[::3, ::3, ::3] if self.array.size > 1e5 else self.array
+        air, tissue = ((values >= low) & (values <= high) for low, high in ((-1100, -700), (-150, 150)))
+        between = (values > -600) & (values < -200)
+        return bool(
+            air.mean() > 0.02
+            and tissue.mean() > 0.01
+            and between.mean() < air.mean()
+            and (values > 700).mean() < air.mean() / 2
+        )
+
+    @property
+    def outside_value(self) -> float:
+        """What lies beyond the image: air for CT, and otherwise zero."""
+        return -1000.0 if self.is_ct else 0.0
