@@ -51,7 +51,7 @@ class _Scene:
         line = (torch.arange(size) - size / 2) * SPACING[0]
         self.z = (torch.arange(slices) * SPACING[2]).view(1, -1, 1, 1)
         # Each slice has its own breath-hold, shared by both phases, and the long axis leans a little.
-        shifts = rng.uniform(-14, 14, (2, 1)) + rng.normal(0, rng.uniform(0, 2), (2, slices))
+        shifts = rng.uniform(-13, 13, (2, 1)) + rng.normal(0, rng.uniform(0, 2), (2, slices))
         shifts += rng.normal(0, 0.9, (2, 1)) * (np.arange(slices) - slices / 2)
         self.offset = torch.tensor(shifts, dtype=torch.float32).view(2, 1, slices, 1, 1)
         self.across, self.down = line.view(-1, 1) - self.offset[0], line.view(1, -1) - self.offset[1]
@@ -82,13 +82,13 @@ class _Scene:
         along = ((z - valve) / (self.by_phase(apex, apex - u(0, 5) * (1 - failure)) - valve)).clamp(0, 2)
 
         radius = u(20, 29) + failure * u(3, 13)
-        wall = u(9, 17) if failure < 0.3 and u(0, 1) < 0.3 else u(5, 9)
-        kept = min(0.97, u(0.52, 0.72) + failure * u(0.25, 0.42))
+        wall = u(9, 19) if failure < 0.3 and u(0, 1) < 0.3 else u(5, 9)
+        kept = min(0.97, u(0.46, 0.72) + failure * u(0.25, 0.42))
         profile = (1 - along ** u(1.8, 3.2)).clamp_min(0).sqrt()
-        bumps = self.noise(35, 35, 4)
-        x = self.x - self.by_phase(0, u(-3, 3)) + 1.2 * bumps[0]
-        y = self.y - self.by_phase(0, u(-3, 3)) + 1.2 * bumps[1]
-        distance = torch.hypot(x * u(0.92, 1.1), y * u(0.92, 1.08))
+        bumps, beats = self.noise(35, 35, 4), self.noise(28, 25, 2)[:, None] * self.by_phase(0, 1)
+        x = self.x - self.by_phase(0, u(-3, 3)) + u(0.8, 2.6) * bumps[0] + u(0, 1.2) * beats[0]
+        y = self.y - self.by_phase(0, u(-3, 3)) + u(0.8, 2.6) * bumps[1] + u(0, 1.2) * beats[1]
+        distance = torch.hypot(x * u(0.92, 1.2) * self.by_phase(1, u(0.94, 1.06)), y * u(0.88, 1.08))
         relaxed = (radius + wall) * profile - wall * (1 + u(0.05, 0.2) * bumps[2])
         squeeze = 1 - self.by_phase(0, 1 - kept) * (0.85 + u(0.1, 0.7) * along + u(0, 0.2) * bumps[3])
         inner = relaxed * squeeze.clamp_min(0.05)
@@ -98,7 +98,7 @@ class _Scene:
         )
         outer = (inner.clamp_min(0) ** 2 + muscle.clamp_min(0)).sqrt() - 3 * (profile == 0)
 
-        right_kept = min(0.97, u(0.62, 0.85) + (u(0, 0.3) if u(0, 1) < 0.25 + failure / 2 else 0))
+        right_kept = min(0.97, u(0.55, 0.85) + (u(0, 0.3) if u(0, 1) < 0.25 + failure / 2 else 0))
         right_base = base + u(-3, 7)
         right_valve = self.by_phase(right_base, right_base + descent * u(0.7, 1.1) + u(0, 7))
         right_apex = apex - u(-4, 14) - self.by_phase(0, u(0, 12) * (1.2 - right_kept))
@@ -163,7 +163,7 @@ class _Scene:
     def render(self) -> tuple[Tensor, Tensor]:
         u, s = self.uniform, self.shapes()
         blood = u(0.55, 1)
-        muscle, fat = blood * u(0.1, 0.42), u(0.35, 1.1)
+        muscle, fat = blood * u(0.1, 0.5), u(0.35, 1.1)
         softness = u(1.2, 2.5) + u(0, 5) * (self.z / self.z.max()) ** 3  # thick slices blur the sloping apex
 
         def inside(distance: Tensor) -> Tensor:
@@ -201,9 +201,9 @@ class _Scene:
         cavity = paint(blood * flow, wall, torch.maximum(left_strands.clamp(0, 1) * u(0.4, 1), papillary))
         left = paint(image, wall * u(0.3, 1), inside(s.left - u(0, 1)))
         left = paint(paint(left, wall, inside(s.left + 1)), cavity, inside(s.cavity))
-        image = paint(image, left, _sharpen(s.left_share))
+        image = paint(image, left, _sharpen(s.left_share)) * (1 + u(0, 0.1) * self.noise(5, 10, 2))
 
-        image = gaussian_blur((image * torch.exp(u(0, 0.25) * self.noise(70, 80)))[None], (0, *[u(0, 0.8)] * 2), True)[
+        image = gaussian_blur((image * torch.exp(u(0, 0.25) * self.noise(70, 80)))[None], (0, *[u(0.3, 1)] * 2), True)[
             0
         ]
         image = (image + u(0.003, 0.035) * torch.from_numpy(self.rng.standard_normal(image.shape, np.float32))).abs()

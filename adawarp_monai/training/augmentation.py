@@ -40,13 +40,14 @@ class SliceStackAugmentation:
         pair = torch.stack([plain(case["moving"]), plain(case["fixed"])])
         shape = [size or whole for size, whole in zip(self.crop_size, pair.shape[2:], strict=True)]
         matrix = self._pose(pair, shape, rng, posed)
-        target = sample(pair, matrix=matrix, shape=shape, padding_mode="zeros")[:, 0]
+        bend = self._bend(shape, rng) if self.strength and not posed else None
+        target = sample(pair, bend, matrix, shape, padding_mode="zeros")[:, 0]
         labelled = "fixed_label" in case
         mask = torch.zeros(2, len(self.labels), *shape)
         if labelled and self.labels:
             maps = torch.stack([plain(case["moving_label"])[0], plain(case["fixed_label"])[0]])
             one_hot = torch.stack([maps == label for label in self.labels], dim=-1).movedim(-1, 1)
-            mask = sample(one_hot, matrix=matrix, shape=shape, padding_mode="zeros")
+            mask = sample(one_hot, bend, matrix, shape, padding_mode="zeros")
         image = self._change_intensities(target, rng) if self.strength else target
         return {"image": image, "target": self._for_loss(target), "mask": mask, "labelled": torch.tensor(labelled)}
 
@@ -65,6 +66,12 @@ class SliceStackAugmentation:
             anywhere = rng.uniform(0.2, 0.8, 2) * pair.shape[2:4]
             centre[:2] = anywhere if rng.random() < 0.05 else _centre_of_motion(pair) + rng.uniform(-9, 9, 2)
         return np.column_stack([linear, centre - linear @ ((np.array(shape) - 1) / 2)])
+
+    def _bend(self, shape: Sequence[int], rng: np.random.Generator) -> Tensor:
+        """A smooth in-plane deformation: mostly shared, for new shapes, and partly each frame's own, for new motion."""
+        nodes = rng.normal(0, 2 * rng.random(), (1, 3, 6, 6, 3)) + rng.normal(0, 0.8 * rng.random(), (2, 3, 6, 6, 3))
+        nodes[:, 2] = 0
+        return resize(self.strength * torch.from_numpy(nodes).float(), shape)
 
     def _change_intensities(self, pair: Tensor, rng: np.random.Generator) -> Tensor:
         def spread(*shape: int) -> Tensor:

@@ -54,7 +54,7 @@ class RegistrationEvaluator(SupervisedEvaluator):
     ) -> None:
         self.pairs, self.labels, values = both_directions(cases), labels, list(labels.values())
         steps = Compose([load_case, preprocessing, CropOrPadPaird(spatial_size=crop_size)])
-        overlap, field = from_engine(["warped_label", "fixed_label"]), from_engine(["pred", "fixed_label"])
+        overlap, field = from_engine(["warped", "truth"]), from_engine(["pred", "truth"])
         super().__init__(
             pick_device(device),
             DataLoader(CacheDataset(self.pairs, steps, progress=False, copy_cache=False)),
@@ -64,7 +64,7 @@ class RegistrationEvaluator(SupervisedEvaluator):
             postprocessing=_warp_labels,
             key_val_metric={"dice": LabelDiceHandler(values, output_transform=overlap)},
             additional_metrics={
-                "initial_dice": LabelDiceHandler(values, output_transform=from_engine(["moving_label", "fixed_label"])),
+                "initial_dice": LabelDiceHandler(values, output_transform=from_engine(["unwarped", "truth"])),
                 "hd95_mm": HD95Handler(values, output_transform=overlap),
                 "sdlogj": SDLogJHandler(output_transform=field),
                 "folded_share": FoldedShareHandler(output_transform=field),
@@ -112,4 +112,4 @@ def _prepare_pair(batch: Mapping[str, Tensor], device: torch.device, *_: Any, **
 def _warp_labels(output: Mapping[str, Any]) -> dict[str, Any]:
     moving, fixed = output["label"][:1], output["label"][1:]
     warped = warp(plain(moving)[None], output["pred"][None], "nearest", "zeros")[0]
-    return {**output, "warped_label": warped, "moving_label": moving, "fixed_label": fixed}
+    return {**output, "warped": warped, "unwarped": moving, "truth": fixed}

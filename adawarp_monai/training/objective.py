@@ -46,7 +46,6 @@ class RegistrationLoss(nn.Module):
         guide: weight of the guide term of the paper's Eq. 8.
         dice: weight of the overlap between warped and fixed masks, on samples that have them.
         segmentation: weight of the segmentation head's own loss, on samples that have masks.
-        self_labelled_dice: weight of the overlap between the head's own masks, on samples without real ones.
     """
 
     def __init__(
@@ -59,7 +58,6 @@ class RegistrationLoss(nn.Module):
         guide: float = 0.0,
         dice: float = 0.0,
         segmentation: float = 0.0,
-        self_labelled_dice: float = 0.0,
     ) -> None:
         super().__init__()
         self.similarity, self.roughness = similarity, GradientSmoothnessLoss(axis_weights)
@@ -69,7 +67,7 @@ class RegistrationLoss(nn.Module):
             DiceLoss(squared_pred=True, smooth_nr=1, smooth_dr=1, reduction="none"),
         )
         self.smoothness, self.folding, self.guide = smoothness, folding, guide
-        self.dice, self.segmentation, self.self_labelled_dice = dice, segmentation, self_labelled_dice
+        self.dice, self.segmentation = dice, segmentation
 
     def forward(self, estimate: Estimate, sample: Mapping[str, Tensor]) -> Tensor:
         field, images = estimate.field, torch.cat(sample["target"].split(1, dim=1))
@@ -79,19 +77,14 @@ class RegistrationLoss(nn.Module):
         if self.guide and estimate.guide is not None:
             loss = loss + self.guide * self.guide_mismatch(estimate.guide, _partners(estimate.guide), field)
         masks, labelled = torch.cat(sample["mask"].unbind(1)), sample["labelled"].repeat(2)
-        weights = self.dice * labelled
+        if self.dice and labelled.any():
+            mismatch = self._mismatch(warp(masks, field, padding_mode="zeros"), _partners(masks))
+            loss = loss + self.dice * (mismatch * labelled).mean()
         if estimate.logits is not None:
             log_shares = estimate.logits.float().contiguous().log_softmax(1)
-            shares = log_shares[:, 1:].exp()
             truth = torch.cat([1 - masks.sum(1, keepdim=True), masks], dim=1)
-            errors = self._mismatch(shares, masks) - (truth * log_shares).sum(1).flatten(1).mean(1)
+            errors = self._mismatch(log_shares[:, 1:].exp(), masks) - (truth * log_shares).sum(1).flatten(1).mean(1)
             loss = loss + self.segmentation * (errors * labelled).mean()
-            masks = torch.where(
-                labelled.view(-1, *[1] * (masks.ndim - 1)), masks, (3 * log_shares.detach()).softmax(1)[:, 1:]
-            )
-            weights = weights + self.self_labelled_dice * ~labelled
-        if weights.any():
-            loss = loss + (weights * self._mismatch(warp(masks, field, padding_mode="zeros"), _partners(masks))).mean()
         if not loss.isfinite():
             raise FloatingPointError(
                 f"The training loss is {float(loss.detach())}, so training stops; the checkpoints are from before this. "

@@ -145,7 +145,7 @@ class AdaCostNet(nn.Module):
         images = plain(images).permute(0, 1, *[2 + axis for axis in self.axes])
         spare = [-n % stride for n, stride in zip(images.shape[2:], self.encoder.total_stride, strict=True)]
         images = F.pad(images, [side for extra in reversed(spare) for side in (0, extra)]).contiguous()
-        features = self.encoder(images)
+        features = self.encoder(3 * images - 1)  # centred, since the efficient encoder has no norm
         seen = resize(images, features[0].shape[2:])
         if self.segmenter is not None:
             seen = torch.cat([seen.movedim(1, -1).to(features[0].dtype), features[0].movedim(1, -1)], -1).movedim(-1, 1)
