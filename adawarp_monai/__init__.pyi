@@ -1,6 +1,13 @@
 from .geometry.field import Field as Field
 from .geometry.grid import Grid as Grid
 from .geometry.image import Image as Image
+from .io.fields import field_from_itk as field_from_itk
+from .io.fields import field_to_itk as field_to_itk
+from .io.fields import read_field as read_field
+from .io.fields import write_field as write_field
+from .io.images import read_image as read_image
+from .io.save_field import SaveField as SaveField
+from .io.save_field import SaveFieldd as SaveFieldd
 from .losses.regularity import FoldingLoss as FoldingLoss
 from .losses.regularity import GradientSmoothnessLoss as GradientSmoothnessLoss
 from .losses.similarity import GuideLoss as GuideLoss
@@ -37,4 +44,5 @@ from .transforms.pairs import CropOrPadPaird as CropOrPadPaird
 from .transforms.pairs import ResamplePair as ResamplePair
 from .transforms.pairs import ResamplePaird as ResamplePaird
 from .transforms.preprocessing import Preprocessing as Preprocessing
+from .workflows.apply import apply_transforms as apply_transforms
 from .zoo.model import load_model as load_model

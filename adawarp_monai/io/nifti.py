@@ -1,21 +1,25 @@
 """NIfTI through nibabel, with the geometry that ITK would give it."""
 
 import math
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
 import nibabel as nib
 import numpy as np
 from isal import igzip
+from numpy.typing import DTypeLike
 
 from adawarp_monai.geometry.grid import RAS_TO_LPS, Grid
+from adawarp_monai.io.errors import check_size
 
 _MILLIMETRES = {1: 1000.0, 3: 0.001}  # by xyzt_units code; any other code means millimetres
 _GEOMETRY_KEYS = (
     *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
-    *("sform_code", "srow_x", "srow_y", "srow_z"),
+    *("sform_code", "srow_x", "srow_y", "srow_z", "xyzt_units"),
 )
 _SCANNER_FRAME = 1
+_READ_BYTES = 1 << 22
 
 
 def is_nifti(path: Path) -> bool:
@@ -36,11 +40,26 @@ def read_header(path: Path) -> Any:
 
 
 def read_array(path: Path, header: Any) -> np.ndarray:
-    """The voxels with the header's scaling applied."""
+    """The voxels in this machine's byte order, with the header's scaling applied."""
+    shape = header.get_data_shape()
+    check_size(shape, components=3 if len(shape) == 5 else 1)
+    try:
+        dtype = header.get_data_dtype()
+    except KeyError:
+        raise ValueError(f"its header gives the unknown data type {header['datatype']}") from None
+    raw = np.empty(math.prod(shape) * dtype.itemsize, np.uint8)  # pages are taken only as data arrives
     with _open(path, "rb") as stream:
-        array = np.asarray(nib.arrayproxy.ArrayProxy(stream, header, mmap=False))
+        stream.seek(max(int(header["vox_offset"]), header.single_vox_offset))
+        for start in range(0, len(raw), _READ_BYTES):
+            part = raw[start : start + _READ_BYTES]
+            if stream.readinto(part) < len(part):
+                raise EOFError
         stream.read(1)  # reaching the end makes gzip verify its checksum
-    return array
+    array = raw.view(dtype).reshape(shape, order="F").astype(dtype.newbyteorder("="), copy=False)
+    slope, intercept = float(header["scl_slope"]), float(np.nan_to_num(header["scl_inter"], posinf=0, neginf=0))
+    if slope == 0 or not math.isfinite(slope) or (slope, intercept) == (1, 0) or dtype.names:
+        return array
+    return array.astype(np.promote_types(dtype, np.float32)) * slope + intercept
 
 
 def itk_affine(header: Any) -> np.ndarray:
@@ -73,36 +92,51 @@ def _is_rigid(affine: np.ndarray) -> bool:
     return np.allclose(directions @ directions.T, np.eye(3), atol=1e-4, rtol=0)
 
 
-def write_nifti(path: Path, array: np.ndarray, grid: Grid, like: Any = None, intent: str = "none") -> None:
-    """Writes NIfTI-1. With the header `like`, its geometry is repeated to the letter, contradictions included,
-    so that every reader places the two files alike.
-    """
+def header_for(shape: Sequence[int], affine: np.ndarray) -> Any:
+    """A NIfTI-1 header that ITK and nibabel both place at `affine`."""
     header = nib.Nifti1Header()
-    if like is None:
-        header.set_sform(grid.affine, _SCANNER_FRAME)
-        header.set_qform(grid.affine, _SCANNER_FRAME if _is_rigid(grid.affine) else 0)
-        header.set_xyzt_units("mm")
-    else:
-        for key in (*_GEOMETRY_KEYS, "xyzt_units"):
-            header[key] = like[key]
-    spacing = (header if like is None else like)["pixdim"][:4].copy()
-    array = array.view(np.uint8) if array.dtype == bool else array
-    header.set_data_dtype(array.dtype)
-    header.set_data_shape(array.shape)
-    header["pixdim"][:4] = spacing
-    header.set_intent(intent)
+    header.set_data_shape(shape)
+    header.set_sform(affine, _SCANNER_FRAME)
+    header.set_qform(affine, _SCANNER_FRAME if _is_rigid(affine) else 0)
+    header.set_xyzt_units("mm")
+    return header
+
+
+def output_header(shape: Sequence[int], dtype: DTypeLike, grid: Grid, like: Any = None) -> Any:
+    """With the header `like`, its geometry is repeated to the letter, contradictions included, so that every reader
+    places the two files alike.
+    """
+    like = header_for(grid.shape, grid.affine) if like is None else like
+    header = nib.Nifti1Header()
+    for key in _GEOMETRY_KEYS:
+        header[key] = like[key]
+    header.set_data_dtype({"bool": np.uint8, "float16": np.float32}.get(np.dtype(dtype).name, dtype))
+    header.set_data_shape(shape)
+    header["pixdim"][:5] = like["pixdim"][:5]
+    return header
+
+
+def write_nifti(path: Path, arrays: Sequence[np.ndarray], grid: Grid, like: Any = None) -> None:
+    """Writes one array, or several as the frames of a series."""
+    shape = arrays[0].shape if len(arrays) == 1 else (*grid.shape, len(arrays))
+    header = output_header(shape, np.result_type(*{array.dtype for array in arrays}), grid, like)
+    write_parts(path, header, (array[..., run] for array in arrays for run in slice_runs(array.shape)))
+
+
+def slice_runs(shape: Sequence[int]) -> list[slice]:
+    """The last axis, a few slices at a time: a whole copy in the file's order would double the memory."""
+    step = max(16, (1 << 22) // math.prod(shape[:-1]))
+    return [slice(start, start + step) for start in range(0, shape[-1], step)]
+
+
+def write_parts(path: Path, header: Any, parts: Iterable[np.ndarray]) -> None:
+    """Writes NIfTI-1 from consecutive runs of slices."""
+    dtype = header.get_data_dtype()
     with _open(path, "wb") as stream:
         header.write_to(stream)
         stream.write(bytes(int(header["vox_offset"]) - stream.tell()))
-        _write_voxels(stream, array.astype(header.get_data_dtype(), copy=False))
-
-
-def _write_voxels(stream: Any, array: np.ndarray) -> None:
-    """Writes in Fortran order, a few slices at a time: a whole transposed copy would double the memory."""
-    if array.ndim > 3:
-        for index in range(array.shape[-1]):
-            _write_voxels(stream, array[..., index])
-        return
-    step = max(16, (1 << 22) // math.prod(array.shape[:-1]))
-    for start in range(0, array.shape[-1], step):
-        stream.write(np.ascontiguousarray(array[..., start : start + step]).tobytes(order="F"))
+        for part in parts:
+            in_order = np.empty(part.shape[::-1], dtype)
+            for row in range(part.shape[1]):  # plane by plane, the transposition stays in the cache
+                in_order.T[:, row] = part[:, row]
+            stream.write(in_order.data.cast("B"))

@@ -1,0 +1,28 @@
+"""The list of commands, and the one place where errors become messages."""
+
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+from adawarp_monai.cli.apply import apply
+
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except (ValueError, OSError, MemoryError) as error:
+            typer.echo(f"Error: {str(error) or 'There is not enough memory.'}", err=True)
+            raise typer.Exit(1) from error
+
+
+app = typer.Typer(
+    cls=_Commands, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+app.command()(apply)
+
+
+@app.callback()
+def main() -> None:
+    """Register medical images, and apply the result to images, labels and points."""
