@@ -11,11 +11,11 @@ from torch import Tensor
 
 from adawarp_monai.geometry.grid import RAS_TO_LPS, Grid
 from adawarp_monai.geometry.image import Image
-from adawarp_monai.geometry.resampling import map_vectors, resample
+from adawarp_monai.geometry.resampling import map_vectors, resample, slabs
+from adawarp_monai.ops.fields import jacobian_determinant, preimage
 from adawarp_monai.ops.tensors import precise
 
 _SEARCH_NODES = 32
-_NEWTON_STEPS = 40
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,10 +64,20 @@ class Field:
         """The same motion on another grid: vectors are rescaled, turned and flipped with the axes."""
         return Field(resample(map_vectors(self.tensor, self.grid.indices_in(grid)), self.grid, grid), grid)
 
+    def jacobian(self) -> Image:
+        """det J by central differences, a slab at a time."""
+        determinant = np.empty(self.grid.shape, np.float32)
+        for rows, _ in slabs(self.grid):
+            start = max(rows.start - 1, 0)
+            slab = jacobian_determinant(self.tensor[:, :, start : rows.stop + 1].detach())[0, 0]
+            determinant[rows] = slab[rows.start - start : rows.stop - start].cpu().numpy()
+        return Image(determinant, self.grid, "jacobian")
+
     def warp(self, image: Image, fill: float = 0.0) -> Image:
-        """A moving image on this grid, interpolated linearly."""
-        values = resample(image.tensor.to(self.tensor.device), image.grid, self.grid, self.tensor, fill=fill)
-        return Image(values[0, 0].cpu().numpy(), self.grid, image.name)
+        """A moving image on this grid, interpolated linearly. Its NaN voxels count as outside it."""
+        values = image.tensor.nan_to_num(fill, fill, fill) if image.has_gaps else image.tensor
+        warped = resample(values.to(self.tensor.device), image.grid, self.grid, self.tensor, fill=fill)
+        return Image(warped[0, 0].cpu().numpy(), self.grid, image.name)
 
     def warp_labels(self, labels: Image) -> Image:
         """A moving label map on this grid, with its values and type."""
@@ -87,19 +97,8 @@ class Field:
         nodes = self.grid.to_indices(coarse.to_world(np.indices(coarse.shape).reshape(3, -1).T))
         goal = self.grid.to_indices(points)
         nearest = KDTree((nodes + self._at(nodes)) * self.grid.spacing).query(goal * self.grid.spacing)[1]
-        indices, damping = nodes[nearest], np.ones((len(goal), 1))
-        miss = goal - indices - self._at(indices)
-        for _ in range(_NEWTON_STEPS):
-            slopes = [self._at(indices + step / 4) - self._at(indices - step / 4) for step in np.eye(3)]
-            step = (np.linalg.pinv(np.eye(3) + 2 * np.stack(slopes, axis=-1)) @ miss[..., None])[..., 0]
-            trial = indices + damping * step
-            trial_miss = goal - trial - self._at(trial)
-            better = (np.linalg.norm(trial_miss, axis=1) < np.linalg.norm(miss, axis=1))[:, None]
-            indices, miss = np.where(better, trial, indices), np.where(better, trial_miss, miss)
-            damping = np.where(better, 1.0, damping / 2)
-            if np.abs(miss).max(initial=0) < 1e-4:
-                break
-        return self.grid.to_world(indices)
+        points_and_starts = (torch.tensor(part, device=self.tensor.device).float() for part in (goal, nodes[nearest]))
+        return self.grid.to_world(preimage(self.tensor.detach(), *points_and_starts).double().cpu().numpy())
 
     def _at(self, indices: np.ndarray) -> np.ndarray:
         vectors = self.tensor[0].detach().cpu().numpy()

@@ -67,6 +67,17 @@ class Grid:
         counts = np.maximum(1, np.round(np.round(self.extent / spacing, 4)))
         return self.resized(np.where(np.array(self.shape) == 1, 1, counts).astype(int).tolist())
 
+    def no_finer_than(self, spacing: float) -> "Grid":
+        return self.with_spacing(np.maximum(self.spacing, spacing))
+
+    def coarsened(self, voxels: float) -> "Grid":
+        """At most about `voxels` voxels, coarsening the finest axes first."""
+        spacing, grid = float(self.spacing.min()), self
+        while np.prod(grid.shape) > voxels:
+            spacing *= 1.03
+            grid = self.no_finer_than(spacing)
+        return grid
+
     def window(self, start: Sequence[int], shape: Sequence[int]) -> "Grid":
         """A box of this grid's voxels, which may reach beyond it."""
         return self._reindexed(shape, np.eye(3), np.array(start))

@@ -29,9 +29,13 @@ class Image:
         return torch.from_numpy(np.require(self.array, np.float32, "CW"))[None, None]
 
     @cached_property
+    def has_gaps(self) -> bool:
+        return self.array.dtype.kind == "f" and not torch.stack(self.tensor.aminmax()).isfinite().all()
+
+    @cached_property
     def finite(self) -> Tensor:
         """`tensor` with the lowest value in place of NaN and infinity, which count as outside the image."""
-        if torch.stack(self.tensor.aminmax()).isfinite().all():
+        if not self.has_gaps:
             return self.tensor
         known = self.tensor.isfinite()
         if not known.any():

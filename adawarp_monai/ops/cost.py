@@ -9,6 +9,7 @@ from torch import Tensor
 
 from adawarp_monai.ops.kernels.cost import FusedCostVolume
 from adawarp_monai.ops.kernels.runtime import kernels_apply
+from adawarp_monai.ops.kernels.search import fused_best_offsets
 from adawarp_monai.ops.tensors import precise
 
 Offsets = tuple[tuple[int, ...], ...]
@@ -37,3 +38,15 @@ def cost_volume(fixed: Tensor, moving: Tensor, offsets: Offsets) -> Tensor:
             shifted = shifted.narrow(dim, reach + step, fixed.shape[dim])
         costs.append(-(fixed - shifted).abs().mean(1))
     return torch.stack(costs, dim=1)
+
+
+def best_offsets(scores: Tensor, offsets: Offsets, prior: Tensor, pulls: Sequence[float]) -> Tensor:
+    """For a 3D cost volume, the field of offsets that maximise `score - sum(pulls * (offset - prior)^2)`.
+
+    Totals within one part in 2,000 may tie.
+    """
+    steps, weights = scores.new_tensor(offsets), scores.new_tensor(pulls)
+    if len(offsets) <= 4096 and kernels_apply(scores, prior):
+        return fused_best_offsets(scores, steps, prior, weights)
+    attraction = 2 * (prior.movedim(1, -1) * weights) @ steps.T - (steps.square() * weights).sum(1)
+    return steps[(scores.movedim(1, -1) + attraction).argmax(-1)].movedim(-1, 1)

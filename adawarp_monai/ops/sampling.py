@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from adawarp_monai.ops.kernels.runtime import kernels_apply
-from adawarp_monai.ops.kernels.sampling import FusedSample
+from adawarp_monai.ops.kernels.sampling import FusedSample, fused_mismatch
 from adawarp_monai.ops.tensors import along, plain, precise
 
 Padding = Literal["zeros", "border"]
@@ -30,6 +30,25 @@ def resize(image: Tensor, shape: Sequence[int]) -> Tensor:
         return precise(image)
     steps = [old / new for old, new in zip(image.shape[2:], shape, strict=True)]
     return sample(image, matrix=_diagonal(steps, [(step - 1) / 2 for step in steps]), shape=shape)
+
+
+def shrink(image: Tensor, shape: Sequence[int]) -> Tensor:
+    """`resize` by halves, so that every voxel counts and nothing aliases."""
+    while any(old > 2 * new for old, new in zip(image.shape[2:], shape, strict=True)):
+        image = resize(image, [max(new, -(-old // 2)) for old, new in zip(image.shape[2:], shape, strict=True)])
+    return resize(image, shape)
+
+
+def mismatch(fixed: Tensor, moving: Tensor, field: Tensor | None, matrix: Matrix | None = None) -> tuple[Tensor, Tensor]:
+    """Half the squared distance between `fixed` and the sampled `moving` at each voxel, and its gradient by position."""
+    dims = fixed.ndim - 2
+    matrix = np.eye(dims, dims + 1) if matrix is None else np.asarray(matrix)
+    if kernels_apply(fixed, moving):
+        return fused_mismatch(fixed, moving, field, matrix)
+    with torch.enable_grad():
+        shift = fixed.new_zeros(len(fixed), dims, *fixed.shape[2:]) if field is None else field.detach()
+        errors = (sample(moving, shift.requires_grad_(), matrix) - fixed).square().sum(1, keepdim=True) / 2
+        return errors.detach(), torch.autograd.grad(errors.sum(), shift)[0]
 
 
 def sample(

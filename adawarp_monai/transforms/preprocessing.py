@@ -3,16 +3,14 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.geometry.image import Image
 from adawarp_monai.geometry.resampling import resample
+from adawarp_monai.ops.intensity import tissue_range
 from adawarp_monai.transforms.metatensors import to_metatensor
-
-_PERCENTILE_SAMPLES = 100_000
 
 
 class Preprocessing:
@@ -56,17 +54,3 @@ class Preprocessing:
                 values = resample(labels.tensor, labels.grid, grid, mode="nearest", fill=0).to(torch.int16)
                 result[f"{key}_label"] = to_metatensor(values, grid, labels.name)
         return result
-
-
-def tissue_range(values: Tensor, percentile: float) -> tuple[float, float]:
-    """The darkest level and a bright one, unmoved by a few extreme voxels or by any amount of empty background."""
-    flat = values.cpu().numpy().reshape(-1)
-    stride = max(1, flat.size // _PERCENTILE_SAMPLES)
-    while np.gcd(stride, flat.size) > 1:  # or the samples would fall in only some slices
-        stride += 1
-    ordered = np.sort(flat[::stride])
-    low = ordered[len(ordered) // 1000]
-    for floor in (0.0, 0.1):  # first drop the padding, then the noise in the air
-        tissue = ordered[np.searchsorted(ordered, low + floor * (high - low) if floor else low, side="right") :]
-        high = tissue[int((len(tissue) - 1) * percentile / 100)] if len(tissue) else flat.max()
-    return float(low), float(high)

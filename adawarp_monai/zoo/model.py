@@ -1,17 +1,22 @@
 """A trained network with its preprocessing, and finding one by name or folder."""
 
+import contextlib
 import functools
 import json
 import warnings
+from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from monai.bundle import ConfigParser
-from torch import nn
+from torch import Tensor, nn
 
 from adawarp_monai.datasets.cases import PHANTOMS
 from adawarp_monai.geometry.field import Field
+from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.geometry.image import Image
 from adawarp_monai.networks.inference import Precision, autocast
 from adawarp_monai.training.weights import WEIGHTS, load_weights, packaged_bundles
@@ -34,15 +39,43 @@ class Model:
         if self.metadata.get("trained_on") == PHANTOMS:
             warnings.warn(f"The model in {self.root} was trained on {PHANTOMS}, not on real scans.", stacklevel=2)
 
-    def predict(self, fixed: Image, moving: Image, device: torch.device) -> Field:
-        """The field on the model's working grid."""
-        self.warn_if_untested()
+    def check_scope(self, image: Image) -> None:
+        """Refuses an image clearly unlike those that `metadata.json` says the model is for."""
+        scope, grid, axis = self.metadata.get("scope", {}), image.grid, image.grid.slice_axis
+        measured = {"in_plane_spacing_mm": np.delete(grid.spacing, axis), "in_plane_extent_mm": np.delete(grid.extent, axis)}
+        if grid.shape[axis] > 1:
+            measured |= {"slice_spacing_mm": grid.spacing[[axis]], "slice_extent_mm": grid.extent[[axis]]}
+        faults = [
+            f"its {name.removesuffix('_mm').replace('_', ' ')} is {value:.3g} mm, not {scope[name][0]} to {scope[name][1]}"
+            for name, values in measured.items()
+            for value in set(values.round(2))
+            if name in scope and not scope[name][0] <= value <= scope[name][1]
+        ]
+        if scope.get("modality") == "MR" and image.is_ct:
+            faults.append("it looks like CT, not MR")
+        if faults:
+            raise ValueError(
+                f"{image.name} is not what the model {self.root.name} was trained for: {'; '.join(faults)}. "
+                "Leave out the model, or insist with --force (force=True in Python)."
+            )
+
+    def prepare(self, fixed: Image, moving: Image) -> Tensor:
+        """The network's input: the pair on the fixed image's working grid, stacked as channels."""
         grid = self.preprocessing.working_grid(fixed.grid)
-        pair = [self.preprocessing.prepare(image, grid).to(device) for image in (moving, fixed)]
+        return torch.cat([self.preprocessing.prepare(image, grid) for image in (moving, fixed)], dim=1)
+
+    def predict(self, pair: Tensor, grid: Grid) -> Field:
+        with self.running_on(pair.device) as network:
+            return Field(network(pair).float(), grid)
+
+    @contextlib.contextmanager
+    def running_on(self, device: torch.device) -> Iterator[Any]:
+        """The network, ready for inference."""
+        self.warn_if_untested()
         if next(self.network.parameters()).device != device:
             self.network.to(device)
         with torch.no_grad(), autocast(device, self.precision):
-            return Field(self.network(torch.cat(pair, dim=1)).float(), grid)
+            yield self.network
 
 
 def read_metadata(root: Path) -> dict:
@@ -58,8 +91,10 @@ def read_metadata(root: Path) -> dict:
     return metadata
 
 
-def load_model(name_or_folder: str | PathLike[str]) -> Model:
+def load_model(name_or_folder: str | PathLike[str] | Model) -> Model:
     """A shipped bundle by name, or a bundle or training run by folder. Loaded once, until its files change."""
+    if isinstance(name_or_folder, Model):
+        return name_or_folder
     shipped = packaged_bundles()
     # A name wins over a folder of that name: `acdc` is also what the data's folder is called.
     root = (

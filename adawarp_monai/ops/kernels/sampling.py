@@ -74,8 +74,25 @@ def _gather(out, source, rows, channels, lanes, shape, extent, matrix, field, st
                     store(out, (row * shape[2] + k) * channels + c, value)
 
 
+@inline
+def _value_and_slopes(source, batch, extent, nodes, weights, k, c, channels, lanes):
+    value, along0, along1, along2 = zeros(lanes), zeros(lanes), zeros(lanes), zeros(lanes)
+    for a in range(2):
+        for b in range(2):
+            line = _line(batch, extent, nodes, a, b, k)
+            low = load(source, (line + nodes[2, 0, k]) * channels + c, lanes)
+            high = load(source, (line + nodes[2, 1, k]) * channels + c, lanes)
+            level, weight = low * weights[2, 0, k] + high * weights[2, 1, k], weights[0, a, k] * weights[1, b, k]
+            value = value + level * weight
+            along0 = along0 + level * (weights[0, 2 + a, k] * weights[1, b, k])
+            along1 = along1 + level * (weights[0, a, k] * weights[1, 2 + b, k])
+            along2 = along2 + (low * weights[2, 2, k] + high * weights[2, 3, k]) * weight
+    return value, along0, along1, along2
+
+
 @Kernel
-def _field_gradient(out, source, upstream, rows, channels, lanes, shape, extent, matrix, field, strides, border):
+def _field_gradient(out, errors, source, upstream, rows, channels, lanes, shape, extent, matrix, field, strides, border):
+    """If `errors` has room, `upstream` is a target: the gradient is that of half the squared error, which is kept too."""
     for task in prange(-(-rows // _ROWS_PER_TASK)):
         nodes, weights = _row_tables(shape[2])
         for row in range(task * _ROWS_PER_TASK, min((task + 1) * _ROWS_PER_TASK, rows)):
@@ -83,21 +100,14 @@ def _field_gradient(out, source, upstream, rows, channels, lanes, shape, extent,
             for c in range(0, channels, len(lanes)):
                 for k in range(shape[2]):
                     voxel = row * shape[2] + k
-                    along0, along1, along2 = zeros(lanes), zeros(lanes), zeros(lanes)
-                    for a in range(2):
-                        for b in range(2):
-                            line = _line(batch, extent, nodes, a, b, k)
-                            low = load(source, (line + nodes[2, 0, k]) * channels + c, lanes)
-                            high = load(source, (line + nodes[2, 1, k]) * channels + c, lanes)
-                            value = low * weights[2, 0, k] + high * weights[2, 1, k]
-                            slope = low * weights[2, 2, k] + high * weights[2, 3, k]
-                            along0 = along0 + value * (weights[0, 2 + a, k] * weights[1, b, k])
-                            along1 = along1 + value * (weights[0, a, k] * weights[1, 2 + b, k])
-                            along2 = along2 + slope * (weights[0, a, k] * weights[1, b, k])
+                    value, d0, d1, d2 = _value_and_slopes(source, batch, extent, nodes, weights, k, c, channels, lanes)
                     incoming = load(upstream, voxel * channels + c, lanes)
-                    store(out, 3 * voxel, read(out, 3 * voxel) + total(along0 * incoming))
-                    store(out, 3 * voxel + 1, read(out, 3 * voxel + 1) + total(along1 * incoming))
-                    store(out, 3 * voxel + 2, read(out, 3 * voxel + 2) + total(along2 * incoming))
+                    if len(errors):
+                        incoming = value - incoming
+                        store(errors, voxel, read(errors, voxel) + total(incoming * incoming) * float32(0.5))
+                    store(out, 3 * voxel, read(out, 3 * voxel) + total(d0 * incoming))
+                    store(out, 3 * voxel + 1, read(out, 3 * voxel + 1) + total(d1 * incoming))
+                    store(out, 3 * voxel + 2, read(out, 3 * voxel + 2) + total(d2 * incoming))
 
 
 @Kernel
@@ -142,6 +152,15 @@ def _layout(
     return rows, channels, lanes_for(channels), volume, extent, full, *_flat_field(field), border
 
 
+def fused_mismatch(fixed: Tensor, moving: Tensor, field: Tensor | None, matrix: np.ndarray) -> tuple[Tensor, Tensor]:
+    shape = fixed.shape[2:]
+    errors, error_memory = allocate(len(fixed), 1, shape, zeroed=True)
+    gradient, memory = allocate(len(fixed), 3, shape, zeroed=True)
+    layout = _layout(moving, field, matrix, shape, True)
+    _field_gradient(memory, error_memory, voxel_major(moving), voxel_major(fixed), *layout)
+    return errors, gradient[:, 3 - len(shape) :]
+
+
 class FusedSample(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -164,6 +183,6 @@ class FusedSample(torch.autograd.Function):
             _scatter(memory, upstream, *layout)
         if ctx.needs_input_grad[1]:
             to_field, memory = allocate(field.shape[0], 3, field.shape[2:], zeroed=True)
-            _field_gradient(memory, voxel_major(source), upstream, *layout)
+            _field_gradient(memory, np.empty(0, np.float32), voxel_major(source), upstream, *layout)
             to_field = to_field[:, 3 - field.shape[1] :]
         return to_source, to_field, None, None, None

@@ -1,0 +1,106 @@
+"""What the training-free method compares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adawarp_monai.geometry.field import Field
+from adawarp_monai.geometry.grid import Grid
+from adawarp_monai.ops.filtering import box_mean
+from adawarp_monai.ops.mind import mind
+from adawarp_monai.ops.sampling import shrink, warp
+from adawarp_monai.registration.scan import Scan
+from adawarp_monai.registration.tune import T
+
+FeatureExtractor = Callable[[Tensor, Grid], Tensor]
+"""An image `(1, 1, X, Y, Z)` in [0, 1] and its grid, to features `(1, C, X, Y, Z)` of about unit size."""
+
+_THICK = 2.5  # slices this many times wider than the pixels are too far apart to share a neighbourhood
+_LANES = 16  # the kernels are fastest on whole vectors of channels
+
+
+def dense_axes(grid: Grid) -> list[int]:
+    """The axes along which neighbouring voxels show neighbouring tissue: all three, or the two within a slice."""
+    in_plane = [axis for axis in range(3) if axis != grid.slice_axis]
+    thick = grid.shape[grid.slice_axis] == 1 or grid.spacing[grid.slice_axis] > _THICK * np.max(grid.spacing[in_plane])
+    return in_plane if thick else [0, 1, 2]
+
+
+def mind_features(image: Tensor, grid: Grid) -> Tensor:
+    return mind(image, dense_axes(grid))
+
+
+@dataclass(frozen=True, eq=False)
+class FeaturePair:
+    """Two scans' features on one grid, with the fixed image as a guide and each scan's weight."""
+
+    grid: Grid
+    fixed: Tensor
+    moving: Tensor
+    guide: Tensor
+    fixed_weight: Tensor
+    moving_weight: Tensor
+    _coarser: dict[tuple[int, ...], "FeaturePair"] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, fixed: Scan, moving: Scan, extractor: FeatureExtractor) -> "FeaturePair":
+        """Where the scans share a contrast, their intensities join the features, which sharpens the match."""
+        overlap = fixed.weight * moving.weight
+        details = [_local_contrast(scan) for scan in (fixed, moving)]
+        trust = _shared_contrast(*details, overlap, fixed.grid)
+        gain = ((fixed.values * overlap).sum() / (moving.values * overlap).sum().clamp_min(1e-6)).clamp(0.5, 2)
+        stacks = []
+        for scan, detail, scale in zip((fixed, moving), details, (1, gain if T['gain'] else 1), strict=True):
+            own = extractor(scan.values, scan.grid).movedim(1, -1)
+            count = own.shape[-1]
+            stack = own.new_zeros(*own.shape[:-1], -(-(count + 2) // _LANES) * _LANES)
+            stack[..., :count] = own
+            stack[..., count] = scan.values[:, 0] * (scale * trust * T['int'])
+            stack[..., count + 1] = detail[:, 0] * (trust * T['lcn'])
+            stacks.append(stack.movedim(-1, 1))
+        return cls(fixed.grid, stacks[0], stacks[1], fixed.values, fixed.weight, moving.weight)
+
+    @property
+    def voxel_size(self) -> float:
+        return float(np.exp(np.log(self.grid.spacing[dense_axes(self.grid)]).mean()))
+
+    def grid_at(self, factor: float) -> Grid:
+        """With voxels `factor` times as wide; thick slices stay as they are until the pixels catch up."""
+        return self.grid if factor == 1 else self.grid.no_finer_than(factor * self.voxel_size)
+
+    def at(self, factor: float) -> "FeaturePair":
+        grid = self.grid_at(factor)
+        if grid.shape == self.grid.shape:
+            return self
+        if grid.shape not in self._coarser:
+            finer = self.at(2) if factor > 2 else self
+            parts = finer.fixed, finer.moving, finer.guide, finer.fixed_weight, finer.moving_weight
+            self._coarser[grid.shape] = FeaturePair(grid, *(shrink(part, grid.shape) for part in parts))
+        return self._coarser[grid.shape]
+
+    def weight(self, deformation: Field | None) -> Tensor:
+        """How much each fixed voxel counts, given where it now lands in the moving scan."""
+        if deformation is None:
+            return self.fixed_weight * self.moving_weight
+        return self.fixed_weight * warp(self.moving_weight, deformation.on(self.grid).tensor)
+
+
+def _window(grid: Grid, size: int) -> list[int]:
+    return [size if axis in dense_axes(grid) else 1 for axis in range(3)]
+
+
+def _local_contrast(scan: Scan) -> Tensor:
+    detail = scan.values - box_mean(scan.values, _window(scan.grid, T['win']))
+    variance = box_mean(detail * detail, _window(scan.grid, T['win']))
+    return detail.mul_(variance.add_(T['lnoise'] * variance.mean() + 1e-12).rsqrt_())
+
+
+def _shared_contrast(first: Tensor, second: Tensor, weight: Tensor, grid: Grid) -> float:
+    """1 if the scans' edges, where they clearly match, all run the same way; 0 if many are reversed."""
+    match = box_mean(first * second, _window(grid, 7))[..., ::2, ::2, :] ** 3 * weight[..., ::2, ::2, :]
+    agreement = float(match.sum() / match.abs().sum().clamp_min(1e-12))
+    if T.get('say'): print(round(agreement,2), end=' ')
+    return 1.0

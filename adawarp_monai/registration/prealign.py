@@ -1,0 +1,145 @@
+"""Rigid and affine pre-alignment: an exhaustive search over shifts, then a descent on the features' mismatch."""
+
+import numpy as np
+import torch
+from scipy.fft import next_fast_len
+from scipy.optimize import minimize
+from scipy.spatial.transform import Rotation
+from torch import Tensor
+
+from adawarp_monai.geometry.grid import Grid
+from adawarp_monai.geometry.transform import moved, voxel_positions
+from adawarp_monai.ops.filtering import gaussian_blur
+from adawarp_monai.ops.intensity import correlation
+from adawarp_monai.ops.sampling import mismatch, shrink
+from adawarp_monai.registration.features import dense_axes, mind_features
+from adawarp_monai.registration.scan import Scan
+
+_SEARCH_SIDE = 20  # voxels across the smaller scan in the search over shifts
+_DESCENT_SIDES = (24, 48)
+_TRIAL_ANGLE = np.radians(30)
+_LEAST_OVERLAP = 0.2  # of the smaller scan
+
+
+def find_start(fixed: Scan, moving: Scan) -> np.ndarray:
+    """The best of every shift, at a few rotations. It ignores the origins, which may be far apart."""
+    spacing = min(_side(fixed.grid), _side(moving.grid)) / _SEARCH_SIDE
+    fixed, moving = fixed.no_finer_than(spacing / 2), moving.no_finer_than(spacing / 2)
+    coarse = fixed.grid.no_finer_than(spacing)
+    target = _pooled(fixed, coarse)
+    starts = []
+    for turn in _trial_rotations(fixed.grid):
+        affine = np.eye(4)
+        affine[:3, :3], affine[:3, 3] = turn, moving.grid.centre - turn @ fixed.grid.centre
+        view = _covering(coarse, moved(moving.grid, np.linalg.inv(affine)))
+        fine = view.with_spacing(fixed.grid.spacing)
+        score, shift = _best_shift(*target, *_pooled(moving.on(fine, affine), view))
+        affine[:3, 3] += turn @ (view.to_world(shift) - coarse.to_world(np.zeros(3)))
+        starts.append((score * (1 if starts else 1.05), affine))  # headers are usually right about direction
+    return max(starts, key=lambda start: start[0])[1]
+
+
+def descend(fixed: Scan, moving: Scan, affine: np.ndarray, rigid: bool, exact: bool = False) -> np.ndarray:
+    """Improves `affine`, coarse to fine. `exact` adds rounds at full detail, for when nothing deformable follows."""
+    side = min(_side(fixed.grid), _side(moving.grid))
+    rounds = [(_DESCENT_SIDES[0], True), *[(count, rigid) for count in _DESCENT_SIDES]]
+    for count, stage in rounds + [(96, rigid), (96, rigid)] * exact:
+        level = fixed.no_finer_than(side / count / 1.5)
+        grid = level.grid.no_finer_than(side / count)
+        (target, weight), (source, seen) = (_pooled(scan, grid) for scan in (level, moving.on(level.grid, affine)))
+        affine = affine @ _fit(target, source, weight * seen, grid, stage)
+    return affine
+
+
+def agreement(fixed: Scan, moving: Scan, affine: np.ndarray) -> float:
+    """The correlation of coarse features where the scans overlap, discounted where that is little."""
+    level = fixed.no_finer_than(min(_side(fixed.grid), _side(moving.grid)) / _DESCENT_SIDES[-1])
+    view = moving.on(level.grid, affine)
+    weight = level.weight * view.weight
+    volumes = [float(scan.weight.sum()) * np.prod(scan.grid.spacing) for scan in (level, moving)]
+    overlap = float(weight.sum()) * np.prod(level.grid.spacing) / min(volumes)
+    return correlation(*(mind_features(scan.values, level.grid) for scan in (level, view)), weight) * min(1, overlap) ** 0.5
+
+
+def _side(grid: Grid) -> float:
+    return float(np.exp(np.log(grid.extent[dense_axes(grid)]).mean()))
+
+
+def _pooled(scan: Scan, grid: Grid) -> tuple[Tensor, Tensor]:
+    return shrink(mind_features(scan.values, scan.grid), grid.shape), shrink(scan.weight, grid.shape)
+
+
+def _trial_rotations(grid: Grid) -> list[np.ndarray]:
+    directions = (grid.affine[:3, :3] / grid.spacing).T
+    axes = directions if len(dense_axes(grid)) == 3 else directions[[grid.slice_axis]]
+    return [np.eye(3), *(Rotation.from_rotvec(sign * _TRIAL_ANGLE * axis).as_matrix() for axis in axes for sign in (-1, 1))]
+
+
+def _covering(lattice: Grid, other: Grid) -> Grid:
+    """The box of `lattice`'s voxels that holds `other`."""
+    corners = (np.indices((2, 2, 2)).reshape(3, -1).T * other.shape) - 0.5
+    indices = lattice.to_indices(other.to_world(corners))
+    counts = np.where(np.array(lattice.shape) == 1, 1, np.maximum(1, np.round(np.ptp(indices, axis=0)))).astype(int)
+    return lattice.window(indices.mean(0) - (counts - 1) / 2, counts)
+
+
+def _best_shift(fixed: Tensor, fixed_weight: Tensor, moving: Tensor, moving_weight: Tensor) -> tuple[float, np.ndarray]:
+    """The whole-voxel shift with the best masked correlation, all shifts at once through the FFT."""
+    size = [next_fast_len(a + b - 1, real=True) for a, b in zip(fixed.shape[2:], moving.shape[2:], strict=True)]
+
+    def spectra(features: Tensor, weight: Tensor) -> tuple[Tensor, ...]:
+        centred = features - features.mean(1, keepdim=True)
+        parts = centred * weight, centred.square().sum(1, keepdim=True) * weight, weight
+        return tuple(torch.fft.rfftn(part[0].contiguous(), size) for part in parts)
+
+    (a, a_energy, a_weight), (b, b_energy, b_weight) = spectra(fixed, fixed_weight), spectra(moving, moving_weight)
+    products = (a, b), (a_energy, b_weight), (a_weight, b_energy), (a_weight, b_weight)
+    shared, first, second, overlap = (torch.fft.irfftn((x.conj() * y).sum(0), size) for x, y in products)
+    share = overlap / overlap.max()
+    scores = shared / (first * second).clamp_min(1e-6 * float(first.max() * second.max()) + 1e-12).sqrt() * share.clamp_min(0) ** 0.5
+    scores = torch.where(share > _LEAST_OVERLAP, scores, -1)
+    index = np.array(np.unravel_index(int(scores.argmax()), size))
+    return float(scores.max()), np.where(index < np.array(moving.shape[2:]), index, index - size)
+
+
+def _fit(fixed: Tensor, moving: Tensor, weight: Tensor, grid: Grid, rigid: bool) -> np.ndarray:
+    """The world affine near the identity that best matches two feature maps on `grid`."""
+    if not weight.any():
+        return np.eye(4)
+    dense = dense_axes(grid)
+    fixed, moving = (gaussian_blur(x, [0.6 * (axis in dense) for axis in range(3)], True) for x in (fixed, moving))
+    radius = _side(grid) / 3
+    # In these coordinates, centred and in units of the radius, every parameter moves the image about equally.
+    to_unit = np.diag([*(grid.spacing / radius), 1.0])
+    to_unit[:3, 3] = -grid.spacing / radius * (np.array(grid.shape) - 1) / 2
+    to_voxels = np.linalg.inv(to_unit)
+    share = (weight / weight.sum()).reshape(-1, 1)
+    unit = voxel_positions(to_unit, grid.shape, fixed).reshape(-1, 3)
+    moments = torch.cat([unit, torch.ones_like(share)], dim=1) * share
+    # Thick slices say too little about stretch between them, and a single slice nothing about leaving its plane.
+    free = np.ones((3, 4))
+    if len(dense) == 2:
+        free[grid.slice_axis, :3] = free[:, grid.slice_axis] = 0
+        free[grid.slice_axis, 3] = grid.shape[grid.slice_axis] > 1
+    step = 1 / 30
+
+    def matrix_of(parameters: Tensor) -> Tensor:
+        change = parameters.view(3, 4) * torch.from_numpy(free) * step
+        linear = change[:, :3] - change[:, :3].T if rigid else change[:, :3]
+        return torch.cat([torch.linalg.matrix_exp(linear), change[:, 3:]], dim=1)
+
+    def cost(values: np.ndarray) -> tuple[float, np.ndarray]:
+        with torch.enable_grad():
+            parameters = torch.tensor(values, requires_grad=True)
+            matrix = matrix_of(parameters)
+        errors, slopes = mismatch(fixed, moving, None, to_voxels[:3] @ _square(matrix) @ to_unit)
+        by_matrix = torch.from_numpy(to_voxels[:3, :3]) @ (slopes[0].flatten(1) @ moments).double().cpu()
+        return float(errors.flatten() @ share[:, 0]), torch.autograd.grad(matrix, parameters, by_matrix)[0].numpy()
+
+    scale = max(cost(np.zeros(12))[0], 1e-6) / 10
+    best = minimize(lambda values: tuple(part / scale for part in cost(values)), np.zeros(12), jac=True, method="L-BFGS-B", bounds=[(-12, 12)] * 12, options={"maxfun": 25, "ftol": 1e-4})
+    return grid.affine @ to_voxels @ _square(matrix_of(torch.from_numpy(best.x))) @ to_unit @ np.linalg.inv(grid.affine)
+
+
+def _square(matrix: Tensor) -> np.ndarray:
+    return np.vstack([matrix.detach().numpy(), [0, 0, 0, 1]])

@@ -1,0 +1,55 @@
+"""An input image as the training-free method sees it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from adawarp_monai.geometry.grid import Grid
+from adawarp_monai.geometry.image import Image
+from adawarp_monai.geometry.resampling import resample
+from adawarp_monai.geometry.transform import moved
+from adawarp_monai.ops.intensity import tissue_range
+from adawarp_monai.ops.sampling import shrink
+
+_WORKING_VOXELS = 3e6
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """Intensities in [0, 1], and a weight in [0, 1] that is zero where they must not count. Both `(1, 1, *grid.shape)`."""
+
+    values: Tensor
+    weight: Tensor
+    grid: Grid
+
+    @classmethod
+    def of(cls, image: Image, mask: Image | None, device: torch.device) -> "Scan":
+        """On a grid of bounded size, whose axes do not depend on how the file stored them."""
+        small = image.grid.coarsened(_WORKING_VOXELS)
+        grid = small.canonical()
+        values = resample(shrink(image.finite, small.shape), small, grid)
+        weight = torch.ones_like(values)
+        if image.has_gaps:
+            weight = resample(shrink(image.tensor.isfinite(), small.shape), small, grid)
+        if mask is not None:
+            weight = weight * resample((mask.finite != 0).float(), mask.grid, grid, fill=0)
+            if not weight.any():
+                raise ValueError(f"The mask {mask.name} is empty, or does not overlap {image.name}.")
+        # Scanners mark the corners outside their field of view with values far below air.
+        low, high = tissue_range(values.clamp_min(-1000) if image.is_ct else values, 99.0)
+        if high <= low:
+            raise ValueError(f"{image.name} is blank: its voxels all have one value.")
+        return cls(values.sub_(low).div_(high - low).clamp_(0, 1).to(device), weight.to(device), grid)
+
+    def on(self, grid: Grid, affine: np.ndarray | None = None) -> "Scan":
+        """As seen from `grid`, whose points reach this scan through `affine`."""
+        view = grid if affine is None else moved(grid, affine)
+        source = self.no_finer_than(float(view.spacing[np.array(view.shape) > 1].min()) / 1.4)
+        values = resample(source.values, source.grid, view)
+        return Scan(values, resample(source.weight, source.grid, view, fill=0), grid)
+
+    def no_finer_than(self, spacing: float) -> "Scan":
+        grid = self.grid.no_finer_than(spacing)
+        return replace(self, values=shrink(self.values, grid.shape), weight=shrink(self.weight, grid.shape), grid=grid)

@@ -1,0 +1,104 @@
+"""Which stages a registration runs, and the state that passes between them."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+
+from adawarp_monai.geometry.field import Field
+from adawarp_monai.geometry.transform import Transform, moved
+from adawarp_monai.io.itk_transforms import read_affine
+from adawarp_monai.networks.inference import pick_device
+from adawarp_monai.ops.intensity import correlation
+from adawarp_monai.registration import prealign
+from adawarp_monai.registration.features import FeaturePair, mind_features
+from adawarp_monai.registration.inputs import Side
+from adawarp_monai.registration.refine import refine
+from adawarp_monai.registration.scan import Scan
+from adawarp_monai.registration.search import search
+from adawarp_monai.registration.settings import Settings
+
+_STILL_BACKGROUND = 0.85  # intensity correlation above which two scans clearly share a table position
+_CLEAR_GAIN = 0.15  # in agreement; a beating heart alone never gives pre-alignment this much
+
+
+class Stages:
+    def __init__(self, fixed: Side, moving: Side, settings: Settings) -> None:
+        self.sides, self.settings, self.device = (fixed, moving), settings, pick_device(settings.device)
+        self.affine = _initial_affine(settings)
+        self.deformation: Field | None = None
+        if settings.model is not None:
+            from adawarp_monai.zoo.model import load_model  # MONAI takes seconds to import, and only a model needs it
+
+            self.model = load_model(settings.model)
+            if not settings.force:
+                for side in self.sides:
+                    self.model.check_scope(side.image)
+
+    def plan(self) -> list[tuple[str, Callable[[], None]]]:
+        settings = self.settings
+        if settings.model is not None:
+            return [("Predicting", self._predict), *[("Refining", self._refine)] * settings.refine]
+        aligned = isinstance(settings.initial, str) and settings.initial.lower() == "none"
+        if settings.transform != "deformable":
+            return [("Aligning", self._align)]
+        return [*[("Aligning", self._align)] * (not aligned), ("Searching", self._search), ("Refining", self._refine)]
+
+    def transform(self) -> Transform:
+        return Transform(self.affine, self.deformation)
+
+    @cached_property
+    def _scans(self) -> list[Scan]:
+        return [Scan.of(side.image, side.mask, self.device) for side in self.sides]
+
+    @cached_property
+    def _features(self) -> FeaturePair:
+        fixed, moving = self._scans
+        return FeaturePair.of(fixed, moving.on(fixed.grid, self.affine), self.settings.features or mind_features)
+
+    def _align(self) -> None:
+        kind = self.settings.transform
+        if self.settings.initial is None:
+            self.affine = prealign.find_start(*self._scans)
+        self.affine = prealign.descend(*self._scans, self.affine, kind == "rigid", exact=kind != "deformable")
+
+    def _predict(self) -> None:
+        pair = self._prepared() if self.settings.initial is not None else self._prepared_across_visits()
+        self.deformation = self.model.predict(pair, self.model.preprocessing.working_grid(self.sides[0].image.grid))
+
+    def _prepared(self) -> torch.Tensor:
+        fixed, moving = (side.image for side in self.sides)
+        return self.model.prepare(fixed, replace(moving, grid=moved(moving.grid, np.linalg.inv(self.affine))) if (self.affine != np.eye(4)).any() else moving).to(self.device)
+
+    def _prepared_across_visits(self) -> torch.Tensor:
+        """Pre-aligns rigidly, except frames of one cine, where that would take part of the beat for patient motion."""
+        fixed, moving = (side.image.grid for side in self.sides)
+        if np.abs(fixed.centre - moving.centre).max() < fixed.spacing.min():
+            pair = self._prepared()
+            sparse = pair[:, :, ::4, ::4]
+            if correlation(sparse[:, :1], sparse[:, 1:], torch.ones_like(sparse[:, :1])) > _STILL_BACKGROUND:
+                return pair
+        found = prealign.descend(*self._scans, prealign.find_start(*self._scans), rigid=True)
+        gain = prealign.agreement(*self._scans, found) - prealign.agreement(*self._scans, self.affine)
+        if gain > (_CLEAR_GAIN if fixed.canonical().matches(moving.canonical()) else 0.01):
+            self.affine = found
+        return self._prepared()
+
+    def _search(self) -> None:
+        self.deformation = search(self._features, self.settings.smoothness, self.settings.bilateral)
+
+    def _refine(self) -> None:
+        self.deformation = refine(self._features, self.deformation, self.settings.smoothness)
+
+
+def _initial_affine(settings: Settings) -> np.ndarray:
+    initial = settings.initial
+    if initial is None or (isinstance(initial, str) and initial.lower() == "none"):
+        return np.eye(4)
+    if not isinstance(initial, np.ndarray):
+        return read_affine(initial)
+    if initial.shape != (4, 4) or not np.isfinite(initial).all() or abs(np.linalg.det(initial)) < 1e-9:
+        raise ValueError(f"initial must be an invertible 4x4 matrix, got {initial.tolist()}.")
+    return initial.astype(float)
