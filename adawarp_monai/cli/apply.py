@@ -36,7 +36,7 @@ def apply(
     fill: Annotated[float | None, Option(help="The value outside the image. Default: 0, or air for CT.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Replace an earlier output.")] = False,
 ) -> None:
-    """Move an image, labels or points through transforms, in one resampling."""
+    """Move an image, labels or points through transforms."""
     from adawarp_monai.workflows.apply import apply_transforms
 
     apply_transforms(

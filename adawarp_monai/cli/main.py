@@ -1,5 +1,6 @@
 """The list of commands, and the one place where errors become messages."""
 
+import warnings
 from typing import Any
 
 import typer
@@ -8,10 +9,16 @@ from typer.core import TyperGroup
 from adawarp_monai.cli.apply import apply
 
 
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    typer.echo(f"Warning: {message}", err=True)
+
+
 class _Commands(TyperGroup):
     def invoke(self, ctx: Any) -> Any:
         try:
-            return super().invoke(ctx)
+            with warnings.catch_warnings():
+                warnings.showwarning = _show_warning
+                return super().invoke(ctx)
         except (ValueError, OSError, MemoryError) as error:
             typer.echo(f"Error: {str(error) or 'There is not enough memory.'}", err=True)
             raise typer.Exit(1) from error

@@ -35,21 +35,19 @@ class Deformation:
     def map_points(self, points: np.ndarray) -> np.ndarray:
         """As in ITK, a point beyond the grid stays where it is. One where the field is undefined becomes NaN."""
         grid = self.field.grid
-        indices = torch.from_numpy(grid.to_indices(points).T.astype(np.float32)).nan_to_num(-1.0)[
-            None, :, :, None, None
-        ]
-        vectors = sample(self.filled.tensor, indices, np.zeros((3, 4)))
+        indices = torch.from_numpy(grid.to_indices(points).T.astype(np.float32)).nan_to_num(-1.0)
+        vectors = sample(self.filled.tensor, indices[None, :, None, None], np.zeros((3, 4)))
         shift = map_vectors(vectors, grid.affine).reshape(3, -1).T.numpy()
         inside, defined = self._locate(points)
         return points + np.where(inside[:, None], np.where(defined[:, None], shift, np.nan), 0)
 
-    def carry(self, points: np.ndarray, backwards: bool) -> np.ndarray:
-        """For landmarks, either way. Those that the field does not cover become NaN, rather than staying put."""
-        moved = (self.filled.unmap_points if backwards else self.filled.map_points)(np.nan_to_num(points))
-        valid = np.isfinite(points).all(axis=1) & self._locate(moved if backwards else points)[1]
-        if backwards:
-            valid &= np.linalg.norm(self.filled.map_points(moved) - points, axis=1) < _SOLVED_MM
-        return np.where(valid[:, None], moved, np.nan)
+    def carry(self, points: np.ndarray, backwards: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Landmarks, either way, and which of them the field covers. The others follow its nearest vector."""
+        if not backwards:
+            return self.filled.map_points(points), self._locate(points)[1]
+        moved = self.filled.unmap_points(points)
+        solved = np.linalg.norm(self.filled.map_points(moved) - points, axis=1) < _SOLVED_MM
+        return moved, solved & self._locate(moved)[1]
 
     @cached_property
     def filled(self) -> Field:
@@ -121,14 +119,16 @@ class Chain:
             tensor[0, :, rows] = torch.from_numpy(vectors.T.reshape(3, *slab.shape))
         return Field(tensor, grid)
 
-    def carry(self, points: np.ndarray, backwards: bool) -> np.ndarray:
-        """Landmarks from the fixed image to the moving one, or `backwards`. NaN where a field does not reach."""
+    def carry(self, points: np.ndarray, backwards: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Landmarks from the fixed image to the moving one, or `backwards`; and which of them every field covers."""
+        covered = np.ones(len(points), bool)
         for stage in self.stages[::-1] if backwards else self.stages:
             if isinstance(stage, Deformation):
-                points = stage.carry(points, backwards)
+                points, within = stage.carry(points, backwards)
+                covered &= within
             else:
                 points = apply_affine(np.linalg.inv(stage) if backwards else stage, points)
-        return points
+        return points, covered
 
 
 def _deformation(source: Any) -> Deformation:

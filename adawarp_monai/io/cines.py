@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from adawarp_monai.geometry.image import Image
 from adawarp_monai.io import nifti
 from adawarp_monai.io.dicom import Series, Slice, read_slices
@@ -27,10 +29,8 @@ def read_cine(source: ImageSource, series: str | int | None = None) -> list[Imag
             stored = read_stored(source)
         if stored.array.ndim < 4 or stored.array.shape[3] < 2:
             raise ValueError("it holds one volume, where a cine has several along its fourth axis")
-        frames = range(stored.array.shape[3])
-        return [
-            replace(stored, array=stored.array[:, :, :, t : t + 1]).image(f"{origin} frame {t + 1}") for t in frames
-        ]
+        frames = np.split(stored.array, stored.array.shape[3], axis=3)
+        return [replace(stored, array=frame).image(f"{origin} frame {n}") for n, frame in enumerate(frames, 1)]
 
 
 def write_cine(path: Path, frames: Sequence[Image], like: Image | None = None) -> None:

@@ -88,7 +88,8 @@ def read_slices(path: Path) -> list[Slice]:
         raise ValueError(
             "it holds no DICOM image. Pass one image file, or the folder of a DICOM series"
             if path.is_dir() or modalities
-            else "it is not an image in a known format (NIfTI, MGH, NRRD, MHA, MHD, DICOM, PNG or TIFF)"
+            else "it is not an image in a known format (NIfTI, MGH, NRRD, MHA, MHD, DICOM, PNG or TIFF). "
+            "For raw data, pass the .mhd or .nhdr file that describes it"
         )
     return [s for s in slices if not s.localizer and s.series.modality not in ("RTDOSE", "SEG")] or slices
 

@@ -14,7 +14,7 @@ from adawarp_monai.io.volumes import Stored
 
 _SAME_PLACE_MM = 0.01
 _TOLERANCE = 0.03  # of a voxel; scanners round positions
-_MISSING_RATIO = 1.5  # a gap so much wider than the usual one is a hole, unless its neighbours are as wide
+_MISSING_RATIO = 1.5  # a gap so much wider than both of its neighbours is a hole, not a change of spacing
 
 
 def read_volume(path: Path) -> Stored:

@@ -81,8 +81,10 @@ def field_to_itk(field: Field | Tensor, fixed: ImageSource = None) -> Any:
     field = as_field(field, fixed)
     dims = field.grid.spatial_dims
     vectors = field.to_lps().transpose(2, 1, 0, 3).reshape(*field.grid.shape[:dims][::-1], dims)
-    kind = itk.Image[itk.Vector[itk.D, dims], dims]
-    image = itk.image_from_array(np.ascontiguousarray(vectors, np.float64), ttype=kind)
+    image = itk.Image[itk.Vector[itk.D, dims], dims].New()  # image_from_array does not take vectors of doubles
+    image.SetRegions(field.grid.shape[:dims])
+    image.Allocate()
+    itk.array_view_from_image(image)[:] = vectors
     origin, spacing, direction = itk_geometry(field.grid)
     image.SetOrigin(origin)
     image.SetSpacing(spacing)

@@ -1,5 +1,7 @@
 """ITK's transform files: `.tfm`, `.txt`, `.mat` and `.h5`. Like fields, they map fixed points to moving points."""
 
+import shutil
+import tempfile
 from collections.abc import Iterator
 from os import PathLike
 from pathlib import Path
@@ -8,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from adawarp_monai.geometry.grid import RAS_TO_LPS
-from adawarp_monai.io.errors import check_size, reading
+from adawarp_monai.io.errors import reading
 from adawarp_monai.io.itk_images import from_itk
 from adawarp_monai.io.volumes import Stored
 
@@ -46,7 +48,9 @@ def read_stages(path: Path) -> tuple[list[np.ndarray | Stored], int]:
     if path.suffix.lower() not in SUFFIXES:
         raise ValueError(f"an ITK transform file ends in one of {', '.join(SUFFIXES)}")
     try:
-        transform = sitk.ReadTransform(str(path))
+        with tempfile.TemporaryDirectory() as folder:  # ITK knows only lower-case suffixes
+            known = path if path.suffix.islower() else shutil.copyfile(path, Path(folder, path.name.lower()))
+            transform = sitk.ReadTransform(str(known))
     except RuntimeError as error:
         raise ValueError(
             "it is not an ITK transform, or is truncated. FSL matrices and elastix parameter files need converting"
@@ -67,7 +71,6 @@ def _stages(transform: Any) -> Iterator[np.ndarray | Stored]:
     elif isinstance(transform, sitk.BSplineTransform):
         extent = np.array(transform.GetTransformDomainPhysicalDimensions())
         size = np.clip(np.array(transform.GetTransformDomainMeshSize()) * _SAMPLES_PER_KNOT, 64, 256)
-        check_size(size)
         origin, direction = transform.GetTransformDomainOrigin(), transform.GetTransformDomainDirection()
         # The outermost samples lie a hair inside the domain, since ITK gives no motion outside it.
         first = origin + np.reshape(direction, (len(size), -1)) @ (extent * 1e-6)

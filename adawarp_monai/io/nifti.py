@@ -84,12 +84,12 @@ def itk_affine(header: Any) -> np.ndarray:
     return affine
 
 
-def _is_rigid(affine: np.ndarray) -> bool:
+def _is_rigid(affine: np.ndarray, tolerance: float = 1e-4) -> bool:
     lengths = np.linalg.norm(affine[:3, :3], axis=0)
     if not (np.isfinite(affine).all() and lengths.all()):
         return False
     directions = affine[:3, :3] / lengths
-    return np.allclose(directions @ directions.T, np.eye(3), atol=1e-4, rtol=0)
+    return np.allclose(directions @ directions.T, np.eye(3), atol=tolerance, rtol=0)
 
 
 def header_for(shape: Sequence[int], affine: np.ndarray) -> Any:
@@ -97,7 +97,8 @@ def header_for(shape: Sequence[int], affine: np.ndarray) -> Any:
     header = nib.Nifti1Header()
     header.set_data_shape(shape)
     header.set_sform(affine, _SCANNER_FRAME)
-    header.set_qform(affine, _SCANNER_FRAME if _is_rigid(affine) else 0)
+    # Directions rounded in a text header are too skewed for ITK to take the sform. It then needs the qform.
+    header.set_qform(affine, _SCANNER_FRAME if _is_rigid(affine, tolerance=5e-3) else 0)
     header.set_xyzt_units("mm")
     return header
 

@@ -10,6 +10,7 @@ import numpy as np
 
 _NUMBER = re.compile(r"[-+\u2212]?(\d+[.,]?\d*|[.,]\d+)([eE][-+]?\d+)?")
 _AXES = ("xyz", "ijk", "ras", "lps")
+_SUMMARIES = ("total", "sum", "mean", "average")
 _NAME_COLUMNS = ("label", "name", "landmark", "id")
 
 
@@ -43,7 +44,7 @@ def parse_table(lines: Sequence[str], columns: Sequence[int] | None = None) -> T
     """Finds the separator, the header and the coordinate columns, unless the format fixes `columns`."""
     numbered = max((_split(lines, mark) for mark in (";\t, " if columns is None else ",")), key=_count_numbers)
     header: list[str] = []
-    while numbered and not _count_numbers(numbered[:1]):  # titles, then the header
+    while numbered and _is_heading(numbered[0][1], width=len(numbered[-1][1])):
         cells = numbered.pop(0)[1]
         header = cells if _axis_columns(cells) or not _axis_columns(header) else header
     numbered = [(line, row) for line, row in numbered if row != header and not row[0].startswith("# ")]
@@ -51,6 +52,8 @@ def parse_table(lines: Sequence[str], columns: Sequence[int] | None = None) -> T
         raise ValueError("it holds no points")
     columns = list(columns or _axis_columns(header) or _numeric_columns(numbered))
     for line, row in numbered:
+        if row[0].lower() in _SUMMARIES:
+            raise ValueError(f"line {line} is a summary ({row[0]!r}), not a point. Remove it")
         for cell in (row[column] if column < len(row) else "" for column in columns):
             if not _NUMBER.fullmatch(cell):
                 raise ValueError(f"line {line} has {cell!r} where a coordinate is needed")
@@ -81,6 +84,12 @@ def _count_numbers(numbered: list[tuple[int, list[str]]]) -> int:
     """Numbers in rows with more than one. A lone number belongs to a title."""
     counts = (sum(bool(_NUMBER.fullmatch(cell)) for cell in row) for _, row in numbered)
     return sum(count for count in counts if count > 1)
+
+
+def _is_heading(row: list[str], width: int) -> bool:
+    """A title may hold one number, unless it is shaped like a point that lacks the others."""
+    numbers = sum(bool(_NUMBER.fullmatch(cell)) for cell in row)
+    return numbers == 0 or (numbers == 1 and len(row) != width)
 
 
 def _axis_columns(header: list[str]) -> list[int]:

@@ -1,5 +1,6 @@
 """Moving an image, labels or points through a chain of transforms."""
 
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from os import PathLike
@@ -9,6 +10,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 
 from adawarp_monai.geometry.field import Field
+from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.geometry.image import Image
 from adawarp_monai.io.atomic import check_output, staged_folder
 from adawarp_monai.io.chains import Chain
@@ -57,9 +59,9 @@ def apply_transforms(
             write(staging / name.name)
 
     if kind == "points":
-        points, target = _move_points(source, chain, belongs_to == "moving", space, own, other)
+        points, grid = _move_points(source, chain, belongs_to == "moving", space, own, other)
         if output is not None:
-            save(_checked_file(output), lambda path: write_points(path, points, target and target.grid))
+            save(_checked_points_file(output, points), lambda path: write_points(path, points, grid))
         return points
 
     labels = read_labels(source, own) if kind == "labels" else Labels({"image": read_image(source)})
@@ -106,12 +108,17 @@ def _checked_file(output: str | PathLike[str]) -> Path:
     return Path(output)
 
 
+def _checked_points_file(output: str | PathLike[str], points: Points) -> Path:
+    suffixes = {Path(output).suffix.lower(), Path(f"points{points.suffix}").suffix}
+    if len(suffixes) > 1 and suffixes & {".json", ".fcsv"}:  # 3D Slicer goes by the suffix
+        raise ValueError(f"Cannot write {output}: points keep their format, so end it in {points.suffix}.")
+    return _checked_file(output)
+
+
 def _resampling(chain: Chain, reference: Image | None, inputs: Labels) -> tuple[Field, Image]:
     if reference is None:
         if not chain.deformations:
-            raise ValueError(
-                "An affine transform has no grid of its own. Pass --reference, the image to resample onto."
-            )
+            raise ValueError("An affine transform has no grid. Pass --reference, the image to resample onto.")
         reference = chain.deformations[0].domain
     for image in (reference, *inputs.maps.values()):
         chain.check_dims(image.grid.spatial_dims, image.name)
@@ -119,30 +126,29 @@ def _resampling(chain: Chain, reference: Image | None, inputs: Labels) -> tuple[
 
 
 def _warp(field: Field, image: Image, fill: float | None) -> Image:
-    complete = image.finite is image.tensor
-    fill = image.outside_value if fill is None else fill
-    if not complete:  # NaN background counts as outside the image
-        image = replace(image, array=np.where(np.isfinite(image.array), image.array, fill))
-    return field.warp(image, fill)
+    if image.has_gaps and not np.isfinite(image.array).any():
+        raise ValueError(f"{image.name} has no finite voxel, so there is nothing to move.")
+    return field.warp(image, image.outside_value if fill is None else fill)
 
 
 def _move_points(
     source: Any, chain: Chain, backwards: bool, space: Space | None, own: Image | None, other: Image | None
-) -> tuple[Points, Image | None]:
-    """The moved points, and the image on whose grid their voxel indices now count."""
+) -> tuple[Points, Grid | None]:
+    """The moved points, and the grid on which their voxel indices now count."""
     fixed = chain.deformations[0].domain if chain.deformations and chain.stages[0] is chain.deformations[0] else None
     own, other = (own, other or fixed) if backwards else (own or fixed, other)
-    points = read_points(source, own and own.grid, space)
+    points = read_points(source, own.grid if own else None, space)
     if points.space == "voxel" and other is None:
         raise ValueError("Voxel indices need the image that they will count on. Pass it as --reference.")
     if points.dims == 2:
         chain.check_dims(2, "Each point")
-    ras = chain.carry(points.ras, backwards)
-    lost = np.flatnonzero(np.isnan(ras).any(axis=1)) + 1
-    if len(lost):
-        name = source if isinstance(source, str | PathLike) else "the input"
-        raise ValueError(
-            f"{len(lost)} of the {len(ras)} points in {name} lie where the field does not reach, the first being "
-            f"number {lost[0]}. Check --belongs-to and --space, or remove those points."
+    ras, covered = chain.carry(points.ras, backwards)
+    name = source if isinstance(source, str | PathLike) else "the input"
+    problem = f"{(~covered).sum()} of the {len(ras)} points in {name} lie where the field does not reach"
+    if covered.mean() < 0.5:
+        raise ValueError(f"{problem}. Check --belongs-to and --space.")
+    if not covered.all():
+        warnings.warn(
+            f"{problem}, the first being number {covered.argmin() + 1}. Their places are estimates.", stacklevel=3
         )
-    return points.moved(ras), other
+    return points.moved(ras), other.grid if other else None
