@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from adawarp_monai.geometry.field import Field
@@ -19,6 +19,7 @@ FeatureExtractor = Callable[[Tensor, Grid], Tensor]
 """An image `(1, 1, X, Y, Z)` in [0, 1] and its grid, to features `(1, C, X, Y, Z)` of about unit size."""
 
 _THICK = 2.5  # slices this many times wider than the pixels are too far apart to share a neighbourhood
+_SAME_CONTRAST = 0.93
 _LANES = 16  # the kernels are fastest on whole vectors of channels
 
 
@@ -30,38 +31,46 @@ def dense_axes(grid: Grid) -> list[int]:
 
 
 def mind_features(image: Tensor, grid: Grid) -> Tensor:
-    return mind(image, dense_axes(grid))
+    return mind(image, dense_axes(grid), T['noise'])
 
 
 @dataclass(frozen=True, eq=False)
 class FeaturePair:
-    """Two scans' features on one grid, with the fixed image as a guide and each scan's weight."""
+    """Two scans' features on one grid, with their intensities and weights."""
 
     grid: Grid
     fixed: Tensor
     moving: Tensor
-    guide: Tensor
+    fixed_image: Tensor
+    moving_image: Tensor
     fixed_weight: Tensor
     moving_weight: Tensor
     _coarser: dict[tuple[int, ...], "FeaturePair"] = field(default_factory=dict)
 
     @classmethod
     def of(cls, fixed: Scan, moving: Scan, extractor: FeatureExtractor) -> "FeaturePair":
-        """Where the scans share a contrast, their intensities join the features, which sharpens the match."""
-        overlap = fixed.weight * moving.weight
-        details = [_local_contrast(scan) for scan in (fixed, moving)]
-        trust = _shared_contrast(*details, overlap, fixed.grid)
-        gain = ((fixed.values * overlap).sum() / (moving.values * overlap).sum().clamp_min(1e-6)).clamp(0.5, 2)
         stacks = []
-        for scan, detail, scale in zip((fixed, moving), details, (1, gain if T['gain'] else 1), strict=True):
+        for scan in (fixed, moving):
             own = extractor(scan.values, scan.grid).movedim(1, -1)
-            count = own.shape[-1]
-            stack = own.new_zeros(*own.shape[:-1], -(-(count + 2) // _LANES) * _LANES)
-            stack[..., :count] = own
-            stack[..., count] = scan.values[:, 0] * (scale * trust * T['int'])
-            stack[..., count + 1] = detail[:, 0] * (trust * T['lcn'])
-            stacks.append(stack.movedim(-1, 1))
-        return cls(fixed.grid, stacks[0], stacks[1], fixed.values, fixed.weight, moving.weight)
+            spare = 2 + -(own.shape[-1] + 2) % _LANES  # the last two channels are for `add_intensities`
+            stacks.append(F.pad(own, (0, spare)).movedim(-1, 1))
+        return cls(fixed.grid, stacks[0], stacks[1], fixed.values, moving.values, fixed.weight, moving.weight)
+
+    def add_intensities(self, found: Field | None) -> None:
+        """If, once roughly matched, the scans prove to share a contrast, their intensities join the features."""
+        half = self.at(2)
+        moving = half.moving_image if found is None else warp(half.moving_image, found.on(half.grid).tensor)
+        weight = half.weight(found)
+        details = [_local_contrast(image, half.grid) for image in (half.fixed_image, moving)]
+        match = box_mean(details[0] * details[1], _window(half.grid, 5)) ** 3 * weight
+        agreement = float(match.sum() / match.abs().sum().clamp_min(1e-12))  # 1 if no matching edge is reversed
+        if T.get('say'): print(round(agreement,2), end=' ')
+        if agreement < _SAME_CONTRAST:
+            return
+        gain = ((half.fixed_image * weight).sum() / (moving * weight).sum().clamp_min(1e-6)).clamp(0.5, 2)
+        for stack, image in ((self.fixed, self.fixed_image), (self.moving, self.moving_image * gain)):
+            stack[:, -2:-1], stack[:, -1:] = T['int'] * image, T['lcn'] * _local_contrast(image, self.grid)
+        self._coarser.clear()
 
     @property
     def voxel_size(self) -> float:
@@ -77,7 +86,7 @@ class FeaturePair:
             return self
         if grid.shape not in self._coarser:
             finer = self.at(2) if factor > 2 else self
-            parts = finer.fixed, finer.moving, finer.guide, finer.fixed_weight, finer.moving_weight
+            parts = finer.fixed, finer.moving, finer.fixed_image, finer.moving_image, finer.fixed_weight, finer.moving_weight
             self._coarser[grid.shape] = FeaturePair(grid, *(shrink(part, grid.shape) for part in parts))
         return self._coarser[grid.shape]
 
@@ -92,15 +101,7 @@ def _window(grid: Grid, size: int) -> list[int]:
     return [size if axis in dense_axes(grid) else 1 for axis in range(3)]
 
 
-def _local_contrast(scan: Scan) -> Tensor:
-    detail = scan.values - box_mean(scan.values, _window(scan.grid, T['win']))
-    variance = box_mean(detail * detail, _window(scan.grid, T['win']))
+def _local_contrast(image: Tensor, grid: Grid) -> Tensor:
+    detail = image - box_mean(image, _window(grid, T['win']))
+    variance = box_mean(detail * detail, _window(grid, T['win']))
     return detail.mul_(variance.add_(T['lnoise'] * variance.mean() + 1e-12).rsqrt_())
-
-
-def _shared_contrast(first: Tensor, second: Tensor, weight: Tensor, grid: Grid) -> float:
-    """1 if the scans' edges, where they clearly match, all run the same way; 0 if many are reversed."""
-    match = box_mean(first * second, _window(grid, 7))[..., ::2, ::2, :] ** 3 * weight[..., ::2, ::2, :]
-    agreement = float(match.sum() / match.abs().sum().clamp_min(1e-12))
-    if T.get('say'): print(round(agreement,2), end=' ')
-    return 1.0

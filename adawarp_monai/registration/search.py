@@ -34,7 +34,7 @@ def search(pair: FeaturePair, smoothness: float, bilateral: bool) -> Field | Non
         offsets += ((0, 0, 0),) * (-len(offsets) % 16)  # whole vectors for the kernels
         scores = _scores(level.fixed, moving, radii, offsets) * level.weight(found)
         if bilateral:
-            scores = BilateralGridFilter(3, 1, T['bins'], (T['ssig']*nodes_per_step).tolist(), 1.0)(scores, level.guide)
+            scores = BilateralGridFilter(3, 1, T['bins'], (T['ssig']*nodes_per_step).tolist(), 1.0)(scores, level.fixed_image)
         else:
             scores = gaussian_blur(scores, (T['ssig']*nodes_per_step).tolist(), renormalise=True)
         step = torch.zeros(1, 3, *grid.shape, device=scores.device)

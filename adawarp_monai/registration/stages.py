@@ -90,6 +90,7 @@ class Stages:
         self.deformation = search(self._features, self.settings.smoothness, self.settings.bilateral)
 
     def _refine(self) -> None:
+        self._features.add_intensities(self.deformation)
         self.deformation = refine(self._features, self.deformation, self.settings.smoothness)
 
 

@@ -5,31 +5,47 @@ from typing import Any
 
 import numpy as np
 import torch
-from numba import float32, int32, prange
+from numba import float32, int32, prange, uint64
 from torch import Tensor
 
 from adawarp_monai.ops.kernels.lanes import accumulate, lanes_for, load, read, store, total, zeros
 from adawarp_monai.ops.kernels.runtime import Kernel, allocate, inline, volume_shape, voxel_major
 
-_ROWS_PER_TASK = 32
+_BLOCK = 208  # voxels located at once; not a power of two, which would crowd the tables into a few cache sets
+_BLOCKS_PER_TASK = 8
+_TASK = _BLOCK * _BLOCKS_PER_TASK
 
 
 @inline
-def _locate_row(row, shape, extent, matrix, field, strides, border, nodes, weights):
-    """For each axis and each voxel of an output row: its two neighbours, their weights and the weights' slopes.
+def _new_tables():
+    """For each axis and voxel: the offsets of its two neighbours; their weights, and the weights' slopes."""
+    return np.empty((3, 2, _BLOCK), np.int32), np.empty((3, 4, _BLOCK), np.float32)
 
-    Kept apart from the gathering so that this loop vectorises.
-    """
-    batch, i, j, length = row // (shape[0] * shape[1]), row // shape[1] % shape[0], row % shape[1], shape[2]
+
+@inline
+def _locate(batch, first, count, shape, extent, matrix, field, strides, border, nodes, weights):
+    """Fills the tables for `count` voxels of one item. Kept apart from the gathering so that it vectorises."""
+    i, j, k, done = first // (shape[1] * shape[2]), first // shape[2] % shape[1], first % shape[2], 0
+    steps = float32(matrix[0, 2]), float32(matrix[1, 2]), float32(matrix[2, 2])
+    while done < count:
+        starts = (
+            float32(matrix[0, 0] * i + matrix[0, 1] * j + matrix[0, 3]),
+            float32(matrix[1, 0] * i + matrix[1, 1] * j + matrix[1, 3]),
+            float32(matrix[2, 0] * i + matrix[2, 1] * j + matrix[2, 3]),
+        )
+        run, along = min(shape[2] - k, count - done), float32(k)
+        for n in range(done, done + run):
+            at = batch * strides[0] + (first + n) * strides[2]
+            for axis in range(3):
+                store(weights, 4 * axis * _BLOCK + n, starts[axis] + steps[axis] * along + read(field, at + axis * strides[1]))
+            along += float32(1)
+        done, k = done + run, 0
+        i, j = (i, j + 1) if j + 1 < shape[1] else (i + 1, 0)
     for axis in range(3):
-        start = float32(matrix[axis, 0] * i + matrix[axis, 1] * j + matrix[axis, 3])
-        step, last = float32(matrix[axis, 2]), float32(extent[axis] - 1)
+        last, stride = float32(extent[axis] - 1), int32((extent[1] * extent[2], extent[2], 1)[axis])
         lowest, highest = (float32(0), last) if border else (float32(-2), last + float32(2))
-        first = batch * strides[0] + axis * strides[1] + (i * shape[1] + j) * length * strides[2]
-        for k in range(length):
-            weights[axis, 0, k] = read(field, first + k * strides[2])
-        for k in range(length):
-            position = start + step * float32(int32(k)) + weights[axis, 0, k]
+        for n in range(count):
+            position = weights[axis, 0, n]
             held = position if position > lowest else lowest
             held = held if held < highest else highest
             below = np.floor(held)
@@ -37,70 +53,72 @@ def _locate_row(row, shape, extent, matrix, field, strides, border, nodes, weigh
             low_seen = float32(1) if (below >= 0) & (below <= last) else float32(0)
             high_seen = float32(1) if (below >= -1) & (below < last) else float32(0)
             free = float32(1) if (position > lowest) & (position < highest) else float32(0)
-            nodes[axis, 0, k] = int32(min(max(below, float32(0)), last))
-            nodes[axis, 1, k] = int32(min(max(below + float32(1), float32(0)), last))
-            weights[axis, 0, k] = (float32(1) - share) * low_seen
-            weights[axis, 1, k] = share * high_seen
-            weights[axis, 2, k] = -low_seen * free
-            weights[axis, 3, k] = high_seen * free
-    return batch
+            nodes[axis, 0, n] = int32(min(max(below, float32(0)), last)) * stride
+            nodes[axis, 1, n] = int32(min(max(below + float32(1), float32(0)), last)) * stride
+            weights[axis, 0, n] = (float32(1) - share) * low_seen
+            weights[axis, 1, n] = share * high_seen
+            weights[axis, 2, n] = -low_seen * free
+            weights[axis, 3, n] = high_seen * free
 
 
 @inline
-def _row_tables(length):
-    return np.empty((3, 2, length), np.int32), np.empty((3, 4, length), np.float32)
-
-
-@inline
-def _line(batch, extent, nodes, a, b, k):
-    return ((batch * extent[0] + nodes[0, a, k]) * extent[1] + nodes[1, b, k]) * extent[2]
+def _ends(origin, nodes, a, b, n, channels):
+    """Where the two voxels of one of the four lines around a sample lie in memory."""
+    line = origin + (nodes[0, a, n] + nodes[1, b, n]) * channels
+    return line + nodes[2, 0, n] * channels, line + nodes[2, 1, n] * channels
 
 
 @Kernel
-def _gather(out, source, rows, channels, lanes, shape, extent, matrix, field, strides, border):
-    for task in prange(-(-rows // _ROWS_PER_TASK)):
-        nodes, weights = _row_tables(shape[2])
-        for row in range(task * _ROWS_PER_TASK, min((task + 1) * _ROWS_PER_TASK, rows)):
-            batch = _locate_row(row, shape, extent, matrix, field, strides, border, nodes, weights)
+def _gather(out, source, batches, channels, lanes, shape, extent, matrix, field, strides, border):
+    voxels, size = shape[0] * shape[1] * shape[2], extent[0] * extent[1] * extent[2]
+    tasks = -(-voxels // _TASK)
+    for task in prange(batches * tasks):
+        nodes, weights = _new_tables()
+        batch, start = np.int64(task) // tasks, np.int64(task) % tasks * _TASK
+        for first in range(start, min(start + _TASK, voxels), _BLOCK):
+            count = min(_BLOCK, voxels - first)
+            _locate(batch, first, count, shape, extent, matrix, field, strides, border, nodes, weights)
             for c in range(0, channels, len(lanes)):
-                for k in range(shape[2]):
+                for n in range(uint64(count)):
                     value = zeros(lanes)
                     for a in range(2):
                         for b in range(2):
-                            line = _line(batch, extent, nodes, a, b, k)
-                            low = load(source, (line + nodes[2, 0, k]) * channels + c, lanes) * weights[2, 0, k]
-                            high = load(source, (line + nodes[2, 1, k]) * channels + c, lanes) * weights[2, 1, k]
-                            value = value + (low + high) * (weights[0, a, k] * weights[1, b, k])
-                    store(out, (row * shape[2] + k) * channels + c, value)
+                            low, high = _ends(batch * size * channels + c, nodes, a, b, n, channels)
+                            line = load(source, low, lanes) * weights[2, 0, n] + load(source, high, lanes) * weights[2, 1, n]
+                            value = value + line * (weights[0, a, n] * weights[1, b, n])
+                    store(out, (batch * voxels + first + np.int64(n)) * channels + c, value)
 
 
 @inline
-def _value_and_slopes(source, batch, extent, nodes, weights, k, c, channels, lanes):
+def _value_and_slopes(source, origin, nodes, weights, n, channels, lanes):
     value, along0, along1, along2 = zeros(lanes), zeros(lanes), zeros(lanes), zeros(lanes)
     for a in range(2):
         for b in range(2):
-            line = _line(batch, extent, nodes, a, b, k)
-            low = load(source, (line + nodes[2, 0, k]) * channels + c, lanes)
-            high = load(source, (line + nodes[2, 1, k]) * channels + c, lanes)
-            level, weight = low * weights[2, 0, k] + high * weights[2, 1, k], weights[0, a, k] * weights[1, b, k]
-            value = value + level * weight
-            along0 = along0 + level * (weights[0, 2 + a, k] * weights[1, b, k])
-            along1 = along1 + level * (weights[0, a, k] * weights[1, 2 + b, k])
-            along2 = along2 + (low * weights[2, 2, k] + high * weights[2, 3, k]) * weight
+            at_low, at_high = _ends(origin, nodes, a, b, n, channels)
+            low, high = load(source, at_low, lanes), load(source, at_high, lanes)
+            line, weight = low * weights[2, 0, n] + high * weights[2, 1, n], weights[0, a, n] * weights[1, b, n]
+            value = value + line * weight
+            along0 = along0 + line * (weights[0, 2 + a, n] * weights[1, b, n])
+            along1 = along1 + line * (weights[0, a, n] * weights[1, 2 + b, n])
+            along2 = along2 + (low * weights[2, 2, n] + high * weights[2, 3, n]) * weight
     return value, along0, along1, along2
 
 
 @Kernel
-def _field_gradient(out, errors, source, upstream, rows, channels, lanes, shape, extent, matrix, field, strides, border):
-    """If `errors` has room, `upstream` is a target: the gradient is that of half the squared error, which is kept too."""
-    for task in prange(-(-rows // _ROWS_PER_TASK)):
-        nodes, weights = _row_tables(shape[2])
-        for row in range(task * _ROWS_PER_TASK, min((task + 1) * _ROWS_PER_TASK, rows)):
-            batch = _locate_row(row, shape, extent, matrix, field, strides, border, nodes, weights)
+def _field_gradient(out, errors, source, upstream, batches, channels, lanes, shape, extent, matrix, field, strides, border):
+    """If `errors` has room, `upstream` is a target: the gradient is then of half the squared error, which is kept."""
+    voxels, size = shape[0] * shape[1] * shape[2], extent[0] * extent[1] * extent[2]
+    tasks = -(-voxels // _TASK)
+    for task in prange(batches * tasks):
+        nodes, weights = _new_tables()
+        batch, start = np.int64(task) // tasks, np.int64(task) % tasks * _TASK
+        for first in range(start, min(start + _TASK, voxels), _BLOCK):
+            count = min(_BLOCK, voxels - first)
+            _locate(batch, first, count, shape, extent, matrix, field, strides, border, nodes, weights)
             for c in range(0, channels, len(lanes)):
-                for k in range(shape[2]):
-                    voxel = row * shape[2] + k
-                    value, d0, d1, d2 = _value_and_slopes(source, batch, extent, nodes, weights, k, c, channels, lanes)
+                for n in range(uint64(count)):
+                    voxel, origin = batch * voxels + first + np.int64(n), batch * size * channels + c
+                    value, d0, d1, d2 = _value_and_slopes(source, origin, nodes, weights, n, channels, lanes)
                     incoming = load(upstream, voxel * channels + c, lanes)
                     if len(errors):
                         incoming = value - incoming
@@ -111,21 +129,22 @@ def _field_gradient(out, errors, source, upstream, rows, channels, lanes, shape,
 
 
 @Kernel
-def _scatter(out, upstream, rows, channels, lanes, shape, extent, matrix, field, strides, border):
-    rows_per_item = shape[0] * shape[1]
-    for item in prange(rows // rows_per_item):  # one thread an item: any two rows may write to the same voxel
-        nodes, weights = _row_tables(shape[2])
-        for row in range(item * rows_per_item, (item + 1) * rows_per_item):
-            batch = _locate_row(row, shape, extent, matrix, field, strides, border, nodes, weights)
+def _scatter(out, upstream, batches, channels, lanes, shape, extent, matrix, field, strides, border):
+    voxels, size = shape[0] * shape[1] * shape[2], extent[0] * extent[1] * extent[2]
+    for item in prange(batches):  # one thread an item, since any two of its voxels may write to the same place
+        (nodes, weights), batch = _new_tables(), np.int64(item)
+        for first in range(0, voxels, _BLOCK):
+            count = min(_BLOCK, voxels - first)
+            _locate(batch, first, count, shape, extent, matrix, field, strides, border, nodes, weights)
             for c in range(0, channels, len(lanes)):
-                for k in range(shape[2]):
-                    incoming = load(upstream, (row * shape[2] + k) * channels + c, lanes)
+                for n in range(uint64(count)):
+                    incoming = load(upstream, (batch * voxels + first + np.int64(n)) * channels + c, lanes)
                     for a in range(2):
                         for b in range(2):
-                            line = _line(batch, extent, nodes, a, b, k)
-                            share = incoming * (weights[0, a, k] * weights[1, b, k])
-                            accumulate(out, (line + nodes[2, 0, k]) * channels + c, share * weights[2, 0, k])
-                            accumulate(out, (line + nodes[2, 1, k]) * channels + c, share * weights[2, 1, k])
+                            low, high = _ends(batch * size * channels + c, nodes, a, b, n, channels)
+                            share = incoming * (weights[0, a, n] * weights[1, b, n])
+                            accumulate(out, low, share * weights[2, 0, n])
+                            accumulate(out, high, share * weights[2, 1, n])
 
 
 def _flat_field(field: Tensor | None) -> tuple[np.ndarray, tuple[int, int, int]]:
@@ -148,8 +167,7 @@ def _layout(
     (batch, channels), volume, dims = source.shape[:2], volume_shape(shape), len(shape)
     full = np.zeros((3, 4))
     full[3 - dims :, 3 - dims :] = matrix[:dims]
-    rows, extent = batch * volume[0] * volume[1], volume_shape(source.shape[2:])
-    return rows, channels, lanes_for(channels), volume, extent, full, *_flat_field(field), border
+    return batch, channels, lanes_for(channels), volume, volume_shape(source.shape[2:]), full, *_flat_field(field), border
 
 
 def fused_mismatch(fixed: Tensor, moving: Tensor, field: Tensor | None, matrix: np.ndarray) -> tuple[Tensor, Tensor]:

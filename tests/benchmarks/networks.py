@@ -1,0 +1,85 @@
+"""The shipped network against MONAI's VoxelMorph, and how its cost grows with the image."""
+
+import copy
+from functools import partial
+
+import torch
+from monai.bundle import ConfigParser
+from monai.losses import DiceLoss, DiffusionLoss
+from monai.networks.blocks import Warp
+
+import adawarp_monai as ada
+from adawarp_monai.networks.inference import autocast
+from adawarp_monai.training.objective import BothWays
+from adawarp_monai.training.optimizer import ConvMuon
+from tests.benchmarks.harness import DEVICE, ROOT, header, race, row, run_process, versus, versus_header
+from tests.benchmarks.peers import VoxelMorphNetwork
+
+
+def infer(network, pair, precision):
+    with torch.no_grad(), autocast(DEVICE, precision):
+        return network(pair)
+
+
+def voxelmorph_forms():
+    forms = {"": torch.contiguous_format, "(channels-last)": torch.channels_last_3d}
+    return {name: VoxelMorphNetwork(fastest=True).to(DEVICE, memory_format=layout) for name, layout in forms.items()}
+
+
+def training_steps(precision):
+    """Both take one pair in both directions, with an image, a smoothness and a Dice term."""
+    images, masks = torch.rand(1, 2, 80, 80, 8, device=DEVICE), torch.rand(1, 2, 3, 80, 80, 8, device=DEVICE)
+    sample = {"target": images, "mask": masks, "labelled": torch.tensor([True], device=DEVICE)}
+    config = ConfigParser(ConfigParser.load_config_file(ROOT / "bundles/acdc/train.json"))
+    network, loss = config.get_parsed_content("network_def").to(DEVICE), config.get_parsed_content("loss")
+
+    def step(optimizer, objective):
+        optimizer.zero_grad()
+        objective().backward()
+        optimizer.step()
+
+    def peer_loss(peer):
+        pairs = torch.cat([images, images.flip(1)])
+        with autocast(DEVICE, precision):
+            warped, field = peer.model(pairs[:, :1], pairs[:, 1:])
+        overlap = DiceLoss()(Warp()(masks[0], field.float()), masks[0].flip(0))
+        return torch.nn.functional.mse_loss(warped.float(), pairs[:, 1:]) + DiffusionLoss()(field.float()) + overlap
+
+    ours = partial(step, ConvMuon(network.parameters(), 1e-4), lambda: loss(BothWays(network, precision)(images), sample))
+    return {"": ours}, {
+        name: partial(step, torch.optim.Adam(peer.parameters(), 1e-4), partial(peer_loss, peer))
+        for name, peer in voxelmorph_forms().items()
+    }
+
+
+def whole_volume(shape, train):
+    """One pass of the efficient network without thick slices."""
+    network, pair = ada.AdaCostNet().to(DEVICE), torch.rand(1, 2, *shape, device=DEVICE)
+    if not train:
+        return infer(network, pair, "float32")
+    field = network(pair)
+    (ada.LocalNCCLoss()(ada.warp(pair[:, :1], field), pair[:, 1:]) + ada.GradientSmoothnessLoss()(field)).backward()
+    return torch.optim.Adam(network.parameters()).step()
+
+
+def main():
+    versus_header()
+    network = copy.deepcopy(ada.load_model("acdc").network).to(DEVICE)
+    for precision in ("bfloat16", "float32"):
+        for slices in (8, 10):  # VoxelMorph needs no padding at 8; 10 is a typical stack
+            pair = torch.rand(1, 2, 128, 128, slices, device=DEVICE)
+            peers = {name: partial(infer, peer, pair, precision) for name, peer in voxelmorph_forms().items()}
+            versus(f"Network, 128x128x{slices}, {precision}", {"": partial(infer, network, pair, precision)}, "VoxelMorph", peers, 9)
+        ours, peers = training_steps(precision)
+        versus(f"Training step, {precision}", ours, "VoxelMorph", peers)
+
+
+def scaling():
+    header("Efficient network, float32", "Voxels, M", "Seconds", "Peak MB above the idle process")
+    idle = run_process("-c", "from tests.benchmarks.networks import *; whole_volume((16, 16, 16), True)")[1]
+    for train in (False, True):
+        for shape in ((96, 64, 128), (192, 160, 256)):
+            peak = run_process("-c", f"from tests.benchmarks.networks import *; whole_volume({shape}, {train})")[1]
+            seconds = race({"": partial(whole_volume, shape, train)}, 2)[""][0]
+            work = f"{'Training step' if train else 'Inference'}, {'x'.join(map(str, shape))}"
+            row(work, f"{torch.Size(shape).numel() / 1e6:.2f}", f"{seconds:.2f}", f"{peak - idle:.0f} (+{idle:.0f})")

@@ -1,0 +1,91 @@
+"""`register()` without a model, from files, against ConvexAdam and ANTs."""
+
+import json
+import tempfile
+from functools import partial
+
+import nibabel as nib
+import numpy as np
+
+import adawarp_monai as ada
+from adawarp_monai.geometry.field import Field
+from adawarp_monai.geometry.image import Image
+from adawarp_monai.geometry.transform import Transform
+from adawarp_monai.io.itk_transforms import read_affine
+from adawarp_monai.io.points import read_points
+from adawarp_monai.metrics.regularity import folded_share
+from tests.benchmarks.harness import data_folder, header, row
+from tests.benchmarks.hearts import contest, contest_header, ours, score
+from tests.benchmarks.peers import ants_syn, convex_adam
+from tests.helpers import smooth_field
+
+
+def validation_pairs(name):
+    root = data_folder() / name
+    listed = json.loads((root / f"{name}_dataset.json").read_text())["registration_val"]
+    return [
+        {f"{side}{suffix}": root / pair[side].replace("imagesTr", folder) for side in ("fixed", "moving") for suffix, folder in (("", "imagesTr"), ("_label", "labelsTr"))}
+        for pair in listed
+    ]
+
+
+def by_shared_labels(field, case):
+    fixed, moving = (ada.read_image(case[f"{side}_label"]) for side in ("fixed", "moving"))
+    return score(field, fixed, moving, np.intersect1d(fixed.array, moving.array)[1:])
+
+
+def by_landmarks(field, case):
+    folder = case["fixed"].parent
+    fixed, moving = (read_points(folder / f"CT_3D_lung_{side}_point_set.txt").ras for side in ("fixed", "moving"))
+    lungs = ada.read_image(folder / "3DCT_lung_baseline_mask.mha").tensor
+    return np.linalg.norm(field.map_points(fixed) - moving, axis=1).mean(), 100 * folded_share(field.jacobian().tensor, lungs)
+
+
+def ants(scorer, folder, **settings):
+    def scored(paths, case):
+        deformation = ada.read_field(paths[0])
+        return scorer(Transform(read_affine(paths[1]), deformation).field_on(deformation.grid), case)
+
+    return partial(ants_syn, folder=folder, **settings), scored
+
+
+def tuned_convex_adam(*paths):
+    return convex_adam(*(nib.load(path).get_fdata(dtype=np.float32) for path in paths))
+
+
+def inverse_error(case, mask):
+    """The mean distance from the start after the field and then its inverse, over `mask`, where the moving scan has data."""
+    result = ada.register(case["fixed"], case["moving"], progress=False)
+    points = result.field.grid.to_world(np.argwhere((ada.read_image(mask).array > 0) & (result.valid.array > 0))[::7])
+    return np.linalg.norm(result.inverse_field.map_points(result.field.map_points(points)) - points, axis=1).mean()
+
+
+def added_deformation():
+    """Deforms the T1 scan by a known field; registering the PD scan to it should change by just that field."""
+    t1, pd = (ada.read_image(data_folder() / f"brain_t1_pd/chris_{name}.nii.gz") for name in ("t1", "PD"))
+    coarse = t1.grid.with_spacing(4)
+    known = Field(smooth_field(coarse.shape, 2.5, width=6), coarse).on(t1.grid)
+    bent = known.warp(t1)
+    before, after = (ada.register(fixed, pd, progress=False) for fixed in (t1, Image(bent.array, t1.grid)))
+    points = t1.grid.to_world(np.argwhere((bent.array > 0.15 * bent.array.max()) & (after.valid.array > 0))[::50])
+    truth = known.map_points(points)
+    error = np.linalg.norm(after.field.map_points(points) - before.field.map_points(truth), axis=1).mean()
+    return f"{error:.2f}, of {np.linalg.norm(truth - points, axis=1).mean():.1f} added"
+
+
+def main():
+    abdomens, brains = validation_pairs("AbdomenCTCT"), validation_pairs("BrainMR")
+    lung = {side: data_folder() / f"lung_pair/3DCT_lung_{name}.mha" for side, name in (("fixed", "baseline"), ("moving", "followup"))}
+    contest_header("Abdomen CT, 12 pairs")
+    peer = tuned_convex_adam, lambda field, case: by_shared_labels(Field(field, ada.read_image(case["fixed"]).grid), case)
+    contest({"Ours": (ours, by_shared_labels), "Ours, Gaussian for the bilateral filter": (partial(ours, bilateral=False), by_shared_labels), "Tuned ConvexAdam": peer}, abdomens)
+    with tempfile.TemporaryDirectory() as folder:
+        contest_header("Brain MR, 12 pairs")
+        contest({"Ours": (ours, by_shared_labels), "ANTs SyN (40, 20, 10)": ants(by_shared_labels, folder, reg_iterations=(40, 20, 10))}, brains)
+        contest_header("Lung CT, 1 pair", "Landmark error, mm")
+        contest({"Ours": (ours, by_landmarks), "ANTs SyN": ants(by_landmarks, folder)}, [lung])
+    header("Check", "Mean error, mm")
+    for name, cases in (("abdomen", abdomens[::3]), ("brain", brains[::3])):
+        row(f"Field, then inverse: {name}, 4 pairs", f"{np.mean([inverse_error(case, case['fixed_label']) for case in cases]):.3f}")
+    row("Field, then inverse: lung", f"{inverse_error(lung, data_folder() / 'lung_pair/3DCT_lung_baseline_mask.mha'):.3f}")
+    row("A known deformation, T1 to PD", added_deformation())

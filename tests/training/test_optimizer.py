@@ -1,0 +1,13 @@
+import torch
+
+from adawarp_monai.training.optimizer import ConvMuon
+
+
+def test_a_kernel_steps_equally_along_every_direction_of_its_gradient():
+    kernel, bias = torch.nn.Parameter(torch.zeros(8, 4, 3, 3)), torch.nn.Parameter(torch.zeros(8))
+    gradient = torch.randn(8, 36) * torch.logspace(0, -1.5, 8)[:, None]
+    kernel.grad, bias.grad = gradient.view(kernel.shape).clone(), torch.ones(8)
+    ConvMuon([kernel, bias], lr=0.1, weight_decay=0).step()
+    left, _, right = torch.linalg.svd(gradient, full_matrices=False)
+    assert torch.cosine_similarity(-kernel.flatten(), (left @ right).flatten(), dim=0) > 0.97
+    torch.testing.assert_close(bias.detach(), torch.full((8,), -0.1))
