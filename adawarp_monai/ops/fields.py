@@ -27,6 +27,8 @@ def integrate_velocity(velocity: Tensor, steps: int = 7) -> Tensor:
 
 def resize_field(field: Tensor, shape: Sequence[int]) -> Tensor:
     """The same motion on `shape` voxels over the same extent."""
+    if tuple(shape) == tuple(field.shape[2:]):
+        return precise(field)
     scaled = [precise(field[:, axis]) * (n / field.shape[2 + axis]) for axis, n in enumerate(shape)]
     return resize(torch.stack(scaled, dim=-1).movedim(-1, 1), shape)
 

@@ -44,7 +44,7 @@ def mismatch(fixed: Tensor, moving: Tensor, field: Tensor | None, matrix: Matrix
     dims = fixed.ndim - 2
     matrix = np.eye(dims, dims + 1) if matrix is None else np.asarray(matrix)
     if kernels_apply(fixed, moving):
-        return fused_mismatch(fixed, moving, field, matrix)
+        return fused_mismatch(fixed, moving, None if field is None else precise(field), matrix)
     with torch.enable_grad():
         shift = fixed.new_zeros(len(fixed), dims, *fixed.shape[2:]) if field is None else field.detach()
         errors = (sample(moving, shift.requires_grad_(), matrix) - fixed).square().sum(1, keepdim=True) / 2

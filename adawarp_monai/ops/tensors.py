@@ -16,7 +16,7 @@ def plain(tensor: Tensor) -> Tensor:
 
 def precise(tensor: Tensor) -> Tensor:
     """At least float32: bfloat16 coordinates move a sample by up to 0.7 voxel."""
-    return plain(tensor) if tensor.dtype == torch.float64 else plain(tensor).float()
+    return plain(tensor) if tensor.dtype in (torch.float32, torch.float64) else plain(tensor).float()
 
 
 def per_axis(value: Number | Sequence[Number], axes: int, name: str) -> tuple[Number, ...]:
@@ -33,4 +33,6 @@ def along(axis: int, values: Tensor, dims: int) -> Tensor:
 
 def channels_last(tensor: Tensor) -> Tensor:
     """The same tensor with each voxel's channels adjacent in memory, for any number of axes."""
+    if tensor.ndim in (4, 5):
+        return tensor.contiguous(memory_format=torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d)
     return tensor.movedim(1, -1).contiguous().movedim(-1, 1)

@@ -13,13 +13,13 @@ from adawarp_monai.ops.filtering import box_mean
 from adawarp_monai.ops.mind import mind
 from adawarp_monai.ops.sampling import shrink, warp
 from adawarp_monai.registration.scan import Scan
-from adawarp_monai.registration.tune import T
 
 FeatureExtractor = Callable[[Tensor, Grid], Tensor]
 """An image `(1, 1, X, Y, Z)` in [0, 1] and its grid, to features `(1, C, X, Y, Z)` of about unit size."""
 
 _THICK = 2.5  # slices this many times wider than the pixels are too far apart to share a neighbourhood
-_SAME_CONTRAST = 0.93
+_SAME_CONTRAST = 0.93  # matched scans of one contrast score 0.98 and over; T1 against proton density, 0.8
+_INTENSITY_WEIGHT, _DETAIL_WEIGHT = 2.0, 0.7
 _LANES = 16  # the kernels are fastest on whole vectors of channels
 
 
@@ -31,7 +31,7 @@ def dense_axes(grid: Grid) -> list[int]:
 
 
 def mind_features(image: Tensor, grid: Grid) -> Tensor:
-    return mind(image, dense_axes(grid), T['noise'])
+    return mind(image, dense_axes(grid))
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,21 +56,24 @@ class FeaturePair:
             stacks.append(F.pad(own, (0, spare)).movedim(-1, 1))
         return cls(fixed.grid, stacks[0], stacks[1], fixed.values, moving.values, fixed.weight, moving.weight)
 
-    def add_intensities(self, found: Field | None) -> None:
-        """If, once roughly matched, the scans prove to share a contrast, their intensities join the features."""
+    def add_intensities(self, found: Field | None) -> bool:
+        """If the scans, as matched so far, prove to share a contrast, their intensities join the features."""
         half = self.at(2)
         moving = half.moving_image if found is None else warp(half.moving_image, found.on(half.grid).tensor)
         weight = half.weight(found)
         details = [_local_contrast(image, half.grid) for image in (half.fixed_image, moving)]
         match = box_mean(details[0] * details[1], _window(half.grid, 5)) ** 3 * weight
         agreement = float(match.sum() / match.abs().sum().clamp_min(1e-12))  # 1 if no matching edge is reversed
-        if T.get('say'): print(round(agreement,2), end=' ')
         if agreement < _SAME_CONTRAST:
-            return
+            return False
         gain = ((half.fixed_image * weight).sum() / (moving * weight).sum().clamp_min(1e-6)).clamp(0.5, 2)
         for stack, image in ((self.fixed, self.fixed_image), (self.moving, self.moving_image * gain)):
-            stack[:, -2:-1], stack[:, -1:] = T['int'] * image, T['lcn'] * _local_contrast(image, self.grid)
+            stack[:, -2:-1], stack[:, -1:] = (
+                _INTENSITY_WEIGHT * image,
+                _DETAIL_WEIGHT * _local_contrast(image, self.grid),
+            )
         self._coarser.clear()
+        return True
 
     @property
     def voxel_size(self) -> float:
@@ -86,7 +89,14 @@ class FeaturePair:
             return self
         if grid.shape not in self._coarser:
             finer = self.at(2) if factor > 2 else self
-            parts = finer.fixed, finer.moving, finer.fixed_image, finer.moving_image, finer.fixed_weight, finer.moving_weight
+            parts = (
+                finer.fixed,
+                finer.moving,
+                finer.fixed_image,
+                finer.moving_image,
+                finer.fixed_weight,
+                finer.moving_weight,
+            )
             self._coarser[grid.shape] = FeaturePair(grid, *(shrink(part, grid.shape) for part in parts))
         return self._coarser[grid.shape]
 
@@ -102,6 +112,7 @@ def _window(grid: Grid, size: int) -> list[int]:
 
 
 def _local_contrast(image: Tensor, grid: Grid) -> Tensor:
-    detail = image - box_mean(image, _window(grid, T['win']))
-    variance = box_mean(detail * detail, _window(grid, T['win']))
-    return detail.mul_(variance.add_(T['lnoise'] * variance.mean() + 1e-12).rsqrt_())
+    """Squared differences of this behave like local NCC."""
+    detail = image - box_mean(image, _window(grid, 7))
+    variance = box_mean(detail * detail, _window(grid, 7))
+    return detail.mul_(variance.add_(0.5 * variance.mean() + 1e-12).rsqrt_())

@@ -42,7 +42,9 @@ class Side:
 def check_pair(fixed: Side, moving: Side) -> None:
     a, b = fixed.image, moving.image
     if a.grid.spatial_dims != b.grid.spatial_dims:
-        raise ValueError(f"{a.name} is {a.grid.spatial_dims}D and {b.name} is {b.grid.spatial_dims}D. Give two of a kind.")
+        raise ValueError(
+            f"{a.name} is {a.grid.spatial_dims}D and {b.name} is {b.grid.spatial_dims}D. Give two of a kind."
+        )
     if fixed.points is not None and moving.points is not None and len(fixed.points.ras) != len(moving.points.ras):
         raise ValueError(
             f"{a.name} has {len(fixed.points.ras)} landmarks and {b.name} has {len(moving.points.ras)}. "

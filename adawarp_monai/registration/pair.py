@@ -74,7 +74,10 @@ def register(
     check_pair(*sides)
     stages = Stages(*sides, settings)
     layout = "{desc} {bar:20} {n}/{total} {elapsed}"
-    with torch.no_grad(), tqdm(stages.plan(), delay=_QUIET_SECONDS, leave=False, disable=not progress, bar_format=layout) as steps:
+    with (
+        torch.no_grad(),
+        tqdm(stages.plan(), delay=_QUIET_SECONDS, leave=False, disable=not progress, bar_format=layout) as steps,
+    ):
         for description, step in steps:
             steps.set_description_str(description, refresh=steps.format_dict["elapsed"] > _QUIET_SECONDS)
             step()

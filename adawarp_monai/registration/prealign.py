@@ -17,6 +17,8 @@ from adawarp_monai.registration.scan import Scan
 
 _SEARCH_SIDE = 20  # voxels across the smaller scan in the search over shifts
 _DESCENT_SIDES = (24, 48)
+_EXACT_SIDE = 96
+_ROUNDS = 4
 _TRIAL_ANGLE = np.radians(30)
 _LEAST_OVERLAP = 0.2  # of the smaller scan
 
@@ -42,12 +44,17 @@ def find_start(fixed: Scan, moving: Scan) -> np.ndarray:
 def descend(fixed: Scan, moving: Scan, affine: np.ndarray, rigid: bool, exact: bool = False) -> np.ndarray:
     """Improves `affine`, coarse to fine. `exact` adds rounds at full detail, for when nothing deformable follows."""
     side = min(_side(fixed.grid), _side(moving.grid))
-    rounds = [(_DESCENT_SIDES[0], True), *[(count, rigid) for count in _DESCENT_SIDES]]
-    for count, stage in rounds + [(96, rigid), (96, rigid)] * exact:
+    for count, only_rigid in [(_DESCENT_SIDES[0], True), *[(n, rigid) for n in _DESCENT_SIDES + (_EXACT_SIDE,) * exact]]:
         level = fixed.no_finer_than(side / count / 1.5)
         grid = level.grid.no_finer_than(side / count)
-        (target, weight), (source, seen) = (_pooled(scan, grid) for scan in (level, moving.on(level.grid, affine)))
-        affine = affine @ _fit(target, source, weight * seen, grid, stage)
+        target, weight = _pooled(level, grid)
+        for _ in range(_ROUNDS):  # features do not turn with the image, so a large step calls for fresh ones
+            source, seen = _pooled(moving.on(level.grid, affine), grid)
+            step = _fit(target, source, weight * seen, grid, only_rigid)
+            affine = affine @ step
+            corners = _corners(grid)
+            if np.abs(corners @ step[:3, :3].T + step[:3, 3] - corners).max() < side / count * (0.2 if exact else 1.5):
+                break
     return affine
 
 
@@ -58,7 +65,10 @@ def agreement(fixed: Scan, moving: Scan, affine: np.ndarray) -> float:
     weight = level.weight * view.weight
     volumes = [float(scan.weight.sum()) * np.prod(scan.grid.spacing) for scan in (level, moving)]
     overlap = float(weight.sum()) * np.prod(level.grid.spacing) / min(volumes)
-    return correlation(*(mind_features(scan.values, level.grid) for scan in (level, view)), weight) * min(1, overlap) ** 0.5
+    return (
+        correlation(*(mind_features(scan.values, level.grid) for scan in (level, view)), weight)
+        * min(1, overlap) ** 0.5
+    )
 
 
 def _side(grid: Grid) -> float:
@@ -72,13 +82,19 @@ def _pooled(scan: Scan, grid: Grid) -> tuple[Tensor, Tensor]:
 def _trial_rotations(grid: Grid) -> list[np.ndarray]:
     directions = (grid.affine[:3, :3] / grid.spacing).T
     axes = directions if len(dense_axes(grid)) == 3 else directions[[grid.slice_axis]]
-    return [np.eye(3), *(Rotation.from_rotvec(sign * _TRIAL_ANGLE * axis).as_matrix() for axis in axes for sign in (-1, 1))]
+    return [
+        np.eye(3),
+        *(Rotation.from_rotvec(sign * _TRIAL_ANGLE * axis).as_matrix() for axis in axes for sign in (-1, 1)),
+    ]
+
+
+def _corners(grid: Grid) -> np.ndarray:
+    return grid.to_world(np.indices((2, 2, 2)).reshape(3, -1).T * grid.shape - 0.5)
 
 
 def _covering(lattice: Grid, other: Grid) -> Grid:
     """The box of `lattice`'s voxels that holds `other`."""
-    corners = (np.indices((2, 2, 2)).reshape(3, -1).T * other.shape) - 0.5
-    indices = lattice.to_indices(other.to_world(corners))
+    indices = lattice.to_indices(_corners(other))
     counts = np.where(np.array(lattice.shape) == 1, 1, np.maximum(1, np.round(np.ptp(indices, axis=0)))).astype(int)
     return lattice.window(indices.mean(0) - (counts - 1) / 2, counts)
 
@@ -96,7 +112,11 @@ def _best_shift(fixed: Tensor, fixed_weight: Tensor, moving: Tensor, moving_weig
     products = (a, b), (a_energy, b_weight), (a_weight, b_energy), (a_weight, b_weight)
     shared, first, second, overlap = (torch.fft.irfftn((x.conj() * y).sum(0), size) for x, y in products)
     share = overlap / overlap.max()
-    scores = shared / (first * second).clamp_min(1e-6 * float(first.max() * second.max()) + 1e-12).sqrt() * share.clamp_min(0) ** 0.5
+    scores = (
+        shared
+        / (first * second).clamp_min(1e-6 * float(first.max() * second.max()) + 1e-12).sqrt()
+        * share.clamp_min(0) ** 0.5
+    )
     scores = torch.where(share > _LEAST_OVERLAP, scores, -1)
     index = np.array(np.unravel_index(int(scores.argmax()), size))
     return float(scores.max()), np.where(index < np.array(moving.shape[2:]), index, index - size)
@@ -137,7 +157,14 @@ def _fit(fixed: Tensor, moving: Tensor, weight: Tensor, grid: Grid, rigid: bool)
         return float(errors.flatten() @ share[:, 0]), torch.autograd.grad(matrix, parameters, by_matrix)[0].numpy()
 
     scale = max(cost(np.zeros(12))[0], 1e-6) / 10
-    best = minimize(lambda values: tuple(part / scale for part in cost(values)), np.zeros(12), jac=True, method="L-BFGS-B", bounds=[(-12, 12)] * 12, options={"maxfun": 25, "ftol": 1e-4})
+    best = minimize(
+        lambda values: tuple(part / scale for part in cost(values)),
+        np.zeros(12),
+        jac=True,
+        method="L-BFGS-B",
+        bounds=[(-12, 12)] * 12,
+        options={"maxfun": 25, "ftol": 1e-4},
+    )
     return grid.affine @ to_voxels @ _square(matrix_of(torch.from_numpy(best.x))) @ to_unit @ np.linalg.inv(grid.affine)
 
 

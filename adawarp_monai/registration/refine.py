@@ -1,6 +1,8 @@
 """Gradient refinement: Adam on a smoothed grid of nodes, against the features' mismatch and the field's strain."""
 
 import itertools
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -10,45 +12,61 @@ from adawarp_monai.geometry.field import Field
 from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.ops.fields import unfold
 from adawarp_monai.ops.filtering import gaussian_blur
-from adawarp_monai.ops.sampling import mismatch, sample, shrink
+from adawarp_monai.ops.sampling import mismatch, sample
 from adawarp_monai.ops.tensors import channels_last
 from adawarp_monai.registration.features import FeaturePair
-from adawarp_monai.registration.tune import T
 
 
-def refine(pair: FeaturePair, found: Field | None, smoothness: float) -> Field:
+class Level(NamedTuple):
+    """Sizes are in working voxels: of the features' voxels, and between nodes."""
+
+    detail: int
+    node: int
+    steps: int
+
+
+ALL_LEVELS = Level(3, 4, 30), Level(2, 2, 24), Level(1, 2, 40)
+FINEST_LEVEL = ALL_LEVELS[-1:]
+_STIFFNESS = 0.08
+_STEP = 0.5  # in feature voxels
+_LEAST_DETERMINANT = 0.1  # at the nodes; the margin keeps the interpolated field from folding between them
+
+
+def refine(pair: FeaturePair, found: Field | None, smoothness: float, levels: Sequence[Level]) -> Field | None:
     """A fold-free field that starts from `found`."""
-    for detail, node, steps in T['levels']:
-        nodes = pair.grid_at(node)
+    for level in levels:
+        nodes = pair.grid_at(level.node)
         start = pair.fixed.new_zeros(1, 3, *nodes.shape) if found is None else found.on(nodes).tensor
-        weight = pair.at(node).weight(found)
-        field = _descend(pair.at(detail), nodes, channels_last(start), weight, node * pair.voxel_size, smoothness, steps, T['lr'] * detail / node)
-        found = Field(unfold(field, T['floor']), nodes)
-    assert found is not None
+        field = _descend(pair, level, channels_last(start), pair.at(level.node).weight(found), smoothness)
+        found = Field(unfold(field, _LEAST_DETERMINANT), nodes)
     return found
 
 
-def _descend(
-    level: FeaturePair, nodes: Grid, start: Tensor, weight: Tensor, node_size: float, smoothness: float, steps: int, rate: float
-) -> Tensor:
-    views = _views(level, nodes)
-    lengths = nodes.spacing / node_size  # over 1 between thick slices
-    sigma, length = (T['sig'] / lengths).tolist(), start.new_tensor(lengths).view(1, 3, 1, 1, 1)
-    to_level = start.new_tensor(nodes.spacing / level.grid.spacing).view(1, 3, 1, 1, 1)
-    # Constants are laid out like the field, since broadcasting over three channels is slow.
-    length, to_level, pull = (torch.empty_like(start).copy_(part) for part in (length, to_level, weight * to_level / length))
-    coverage = torch.empty_like(start).copy_(1 / gaussian_blur(torch.ones_like(weight), sigma)) / length
-    stiffness = length * (T['lam'] * smoothness)
+def _descend(pair: FeaturePair, level: Level, start: Tensor, weight: Tensor, smoothness: float) -> Tensor:
+    features, nodes = pair.at(level.detail), pair.grid_at(level.node)
+    views = _views(features, nodes)
+    lengths = nodes.spacing / (level.node * pair.voxel_size)  # over 1 between thick slices
+    sigma = (1 / lengths).tolist()
+
+    def like_field(values: Tensor | np.ndarray) -> Tensor:  # broadcasting over three adjacent channels is slow
+        return torch.empty_like(start).copy_(
+            values if isinstance(values, Tensor) else start.new_tensor(values).view(3, 1, 1, 1)
+        )
+
+    length, to_features = like_field(lengths), like_field(nodes.spacing / features.grid.spacing)
+    pull, stiffness = weight * to_features / length, length * (_STIFFNESS * smoothness)
+    coverage = like_field(1 / gaussian_blur(torch.ones_like(weight), sigma)) / length
     change, mean, square = (torch.zeros_like(start) for _ in range(3))
     field = start
-    for step in range(steps):
+    for step in range(level.steps):
         fixed, matrix = views[step % len(views)]
-        gradient = mismatch(fixed, level.moving, field * to_level, matrix)[1].mul_(pull)
+        gradient = mismatch(fixed, features.moving, field * to_features, matrix)[1].mul_(pull)
         _add_strain_gradient(gradient, field * stiffness, lengths)
         gradient = gaussian_blur(gradient, sigma)
-        mean.lerp_(gradient, max(1 - T['b1'], 1 / (step + 1)))
+        mean.lerp_(gradient, max(0.1, 1 / (step + 1)))
         square.lerp_(gradient.square_(), max(0.02, 1 / (step + 1)))
-        change.addcdiv_(mean, square.sqrt().add_(T['eps']), value=-rate * min(1, 2.5 * (1 - step / steps)))
+        rate = _STEP * level.detail / level.node * min(1, 2.5 * (1 - step / level.steps))
+        change.addcdiv_(mean, square.sqrt().add_(1e-3), value=-rate)
         field = torch.addcmul(start, gaussian_blur(change, sigma), coverage)
     return field
 
@@ -58,7 +76,7 @@ def _views(level: FeaturePair, nodes: Grid) -> list[tuple[Tensor, np.ndarray]]:
     centres = nodes.indices_in(level.grid)
     corners = [(-step / 4, step / 4) if step > 1.3 else (0,) for step in np.diag(centres)[:3]]
     shifts = list(itertools.product(*corners))
-    shifts = [shifts[index] for index in sorted(range(len(shifts)), key=lambda index: (min(index, len(shifts) - 1 - index), index))]
+    shifts = [shifts[-1 - turn // 2 if turn % 2 else turn // 2] for turn in range(len(shifts))]  # opposites in pairs
     matrices = [centres + np.outer([*shift, 0], [0, 0, 0, 1]) for shift in shifts]
     return [(sample(level.fixed, matrix=matrix, shape=nodes.shape), matrix) for matrix in matrices]
 

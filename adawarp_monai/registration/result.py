@@ -24,7 +24,11 @@ from adawarp_monai.registration.settings import Settings
 
 OUTPUTS = (
     *(f"{name}.nii.gz" for name in ("warped", "field", "inverse_field", "jacobian", "valid", "warped_labels")),
-    *(f"{side}_points_moved{suffix}" for side in ("fixed", "moving") for suffix in (".csv", ".txt", ".fcsv", ".mrk.json")),
+    *(
+        f"{side}_points_moved{suffix}"
+        for side in ("fixed", "moving")
+        for suffix in (".csv", ".txt", ".fcsv", ".mrk.json")
+    ),
     *("affine.tfm", "warped_structures", "metrics.json", "report.html"),
 )
 

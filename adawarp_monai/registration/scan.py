@@ -10,6 +10,7 @@ from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.geometry.image import Image
 from adawarp_monai.geometry.resampling import resample
 from adawarp_monai.geometry.transform import moved
+from adawarp_monai.ops.filtering import box_mean
 from adawarp_monai.ops.intensity import tissue_range
 from adawarp_monai.ops.sampling import shrink
 
@@ -32,7 +33,8 @@ class Scan:
         values = resample(shrink(image.finite, small.shape), small, grid)
         weight = torch.ones_like(values)
         if image.has_gaps:
-            weight = resample(shrink(image.tensor.isfinite(), small.shape), small, grid)
+            known = resample(shrink(image.tensor.isfinite(), small.shape), small, grid)
+            weight = known * box_mean(known, 5) ** 8  # features near a gap describe its edge, not the tissue
         if mask is not None:
             weight = weight * resample((mask.finite != 0).float(), mask.grid, grid, fill=0)
             if not weight.any():

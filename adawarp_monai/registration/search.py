@@ -11,16 +11,18 @@ from adawarp_monai.ops.fields import compose, integrate_velocity
 from adawarp_monai.ops.filtering import gaussian_blur
 from adawarp_monai.ops.sampling import shrink, warp
 from adawarp_monai.registration.features import FeaturePair
-from adawarp_monai.registration.tune import T
 
 _PULLS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # ConvexAdam's schedule
+_PULL_SCALE = 1 / 24  # its costs are sums over twelve channels, and ours are means
+_LEVELS = ((6, 4), (3, 2))  # node spacing in voxels, and search radius in nodes
+_RANGE_BINS = 6
 _LEAST_NODES = 8
 
 
 def search(pair: FeaturePair, smoothness: float, bilateral: bool) -> Field | None:
     """A coarse field, from searches at ever finer node spacings. None if the image is too small for any."""
     found = None
-    for factor, reach in T['search']:
+    for factor, reach in _LEVELS:
         level = pair.at(factor)
         grid = level.grid
         if max(grid.shape) < _LEAST_NODES:
@@ -34,12 +36,12 @@ def search(pair: FeaturePair, smoothness: float, bilateral: bool) -> Field | Non
         offsets += ((0, 0, 0),) * (-len(offsets) % 16)  # whole vectors for the kernels
         scores = _scores(level.fixed, moving, radii, offsets) * level.weight(found)
         if bilateral:
-            scores = BilateralGridFilter(3, 1, T['bins'], (T['ssig']*nodes_per_step).tolist(), 1.0)(scores, level.fixed_image)
+            scores = BilateralGridFilter(3, 1, _RANGE_BINS, nodes_per_step.tolist(), 1.0)(scores, level.fixed_image)
         else:
-            scores = gaussian_blur(scores, (T['ssig']*nodes_per_step).tolist(), renormalise=True)
+            scores = gaussian_blur(scores, nodes_per_step.tolist(), renormalise=True)
         step = torch.zeros(1, 3, *grid.shape, device=scores.device)
         for pull in _PULLS:
-            chosen = best_offsets(scores, offsets, step, (pull * smoothness * T['pull'] / 12 / nodes_per_step**2).tolist())
+            chosen = best_offsets(scores, offsets, step, (pull * smoothness * _PULL_SCALE / nodes_per_step**2).tolist())
             step = gaussian_blur(chosen, nodes_per_step.tolist(), renormalise=True)
         step = integrate_velocity(step, 3)
         found = Field(step if found is None else compose(found.on(grid).tensor, step), grid)

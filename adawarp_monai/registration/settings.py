@@ -39,8 +39,14 @@ class Settings:
     def describe(self) -> dict[str, Any]:
         """As JSON values."""
         described = vars(self) | {"model": getattr(self.model, "root", self.model)}
-        described["features"] = getattr(self.features, "__name__", type(self.features).__name__) if self.features else "MIND"
+        described["features"] = (
+            getattr(self.features, "__name__", type(self.features).__name__) if self.features else "MIND"
+        )
         return {
-            name: value.tolist() if isinstance(value, np.ndarray) else value if isinstance(value, int | float | None) else str(value)
+            name: value.tolist()
+            if isinstance(value, np.ndarray)
+            else value
+            if isinstance(value, int | float | None)
+            else str(value)
             for name, value in described.items()
         }

@@ -15,7 +15,7 @@ from adawarp_monai.ops.intensity import correlation
 from adawarp_monai.registration import prealign
 from adawarp_monai.registration.features import FeaturePair, mind_features
 from adawarp_monai.registration.inputs import Side
-from adawarp_monai.registration.refine import refine
+from adawarp_monai.registration.refine import ALL_LEVELS, FINEST_LEVEL, refine
 from adawarp_monai.registration.scan import Scan
 from adawarp_monai.registration.search import search
 from adawarp_monai.registration.settings import Settings
@@ -29,6 +29,7 @@ class Stages:
         self.sides, self.settings, self.device = (fixed, moving), settings, pick_device(settings.device)
         self.affine = _initial_affine(settings)
         self.deformation: Field | None = None
+        self._same_contrast = False
         if settings.model is not None:
             from adawarp_monai.zoo.model import load_model  # MONAI takes seconds to import, and only a model needs it
 
@@ -56,7 +57,11 @@ class Stages:
     @cached_property
     def _features(self) -> FeaturePair:
         fixed, moving = self._scans
-        return FeaturePair.of(fixed, moving.on(fixed.grid, self.affine), self.settings.features or mind_features)
+        moving = moving.on(fixed.grid, self.affine)
+        if not (fixed.weight * moving.weight).any():
+            names = [side.image.name for side in self.sides]
+            raise ValueError(f"{names[1]} does not overlap {names[0]}. Check the masks, and any initial transform.")
+        return FeaturePair.of(fixed, moving, self.settings.features or mind_features)
 
     def _align(self) -> None:
         kind = self.settings.transform
@@ -70,7 +75,12 @@ class Stages:
 
     def _prepared(self) -> torch.Tensor:
         fixed, moving = (side.image for side in self.sides)
-        return self.model.prepare(fixed, replace(moving, grid=moved(moving.grid, np.linalg.inv(self.affine))) if (self.affine != np.eye(4)).any() else moving).to(self.device)
+        return self.model.prepare(
+            fixed,
+            replace(moving, grid=moved(moving.grid, np.linalg.inv(self.affine)))
+            if (self.affine != np.eye(4)).any()
+            else moving,
+        ).to(self.device)
 
     def _prepared_across_visits(self) -> torch.Tensor:
         """Pre-aligns rigidly, except frames of one cine, where that would take part of the beat for patient motion."""
@@ -87,11 +97,16 @@ class Stages:
         return self._prepared()
 
     def _search(self) -> None:
+        self._try_intensities()
         self.deformation = search(self._features, self.settings.smoothness, self.settings.bilateral)
 
     def _refine(self) -> None:
-        self._features.add_intensities(self.deformation)
-        self.deformation = refine(self._features, self.deformation, self.settings.smoothness)
+        self._try_intensities()
+        levels = ALL_LEVELS if self.settings.model is None else FINEST_LEVEL
+        self.deformation = refine(self._features, self.deformation, self.settings.smoothness, levels)
+
+    def _try_intensities(self) -> None:
+        self._same_contrast = self._same_contrast or self._features.add_intensities(self.deformation)
 
 
 def _initial_affine(settings: Settings) -> np.ndarray:

@@ -92,7 +92,7 @@ class RegistrationEvaluator(SupervisedEvaluator):
 
 
 class _UnpaddedInferer(Inferer):
-    """Leaves out the empty slices that the protocol's padding adds. Their field is zero."""
+    """Leaves out the empty slices that the protocol's padding adds. They move within their plane like the nearest real one."""
 
     def __init__(self, precision: Precision) -> None:
         self.precision = precision
@@ -101,7 +101,9 @@ class _UnpaddedInferer(Inferer):
         filled = plain(inputs).flatten(0, -2).any(0).nonzero()
         start, stop = int(filled[0]), int(filled[-1]) + 1
         with autocast(inputs.device, self.precision):
-            return F.pad(network(plain(inputs)[..., start:stop]).float(), (start, inputs.shape[-1] - stop))
+            field = network(plain(inputs)[..., start:stop]).float()
+        padding = (start, inputs.shape[-1] - stop, 0, 0, 0, 0)
+        return torch.cat([F.pad(field[:, :2], padding, "replicate"), F.pad(field[:, 2:], padding)], dim=1)
 
 
 def _prepare_pair(batch: Mapping[str, Tensor], device: torch.device, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:

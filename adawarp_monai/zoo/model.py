@@ -1,6 +1,7 @@
 """A trained network with its preprocessing, and finding one by name or folder."""
 
 import contextlib
+import copy
 import functools
 import json
 import warnings
@@ -18,6 +19,7 @@ from adawarp_monai.datasets.cases import PHANTOMS
 from adawarp_monai.geometry.field import Field
 from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.geometry.image import Image
+from adawarp_monai.networks.frozen import freeze
 from adawarp_monai.networks.inference import Precision, autocast
 from adawarp_monai.training.weights import WEIGHTS, load_weights, packaged_bundles
 from adawarp_monai.transforms.preprocessing import Preprocessing
@@ -34,6 +36,7 @@ class Model:
         self.root, self.preprocessing, self.precision = Path(bundle_root), preprocessing, precision
         self.metadata = read_metadata(self.root)
         self.network = load_weights(network, self.root).eval().requires_grad_(False)
+        self._ready: dict[torch.device, nn.Module] = {}
 
     def warn_if_untested(self) -> None:
         if self.metadata.get("trained_on") == PHANTOMS:
@@ -72,10 +75,12 @@ class Model:
     def running_on(self, device: torch.device) -> Iterator[Any]:
         """The network, ready for inference."""
         self.warn_if_untested()
-        if next(self.network.parameters()).device != device:
-            self.network.to(device)
         with torch.no_grad(), autocast(device, self.precision):
-            yield self.network
+            if device not in self._ready:
+                dtype = torch.bfloat16 if torch.is_autocast_enabled("cpu") else torch.float32
+                on_cpu = device.type == "cpu"
+                self._ready[device] = freeze(self.network, dtype) if on_cpu else copy.deepcopy(self.network).to(device)
+            yield self._ready[device]
 
 
 def read_metadata(root: Path) -> dict:

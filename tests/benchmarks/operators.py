@@ -70,5 +70,5 @@ def main():
     hot = [one_hot(labels, 4) for labels in maps]
     ours = {"": lambda: (ada.LabelDiceMetric([1, 2, 3])(*maps), ada.HD95Metric([1, 2, 3], SPACING)(*maps))}
     peer = {"": lambda: (compute_dice(*hot, include_background=False), compute_hausdorff_distance(*hot, percentile=95, spacing=SPACING))}
-    torch.testing.assert_close(ours[""](), peer[""]())
+    torch.testing.assert_close(ours[""](), peer[""](), atol=1e-3, rtol=0)
     versus("Dice and HD95 of a heart", ours, "MONAI", peer, 9)

@@ -14,6 +14,8 @@ from adawarp_monai.io.fields import read_field
 
 PROTOCOL_SPACING = (1.8, 1.8, 10.0)
 
+sitk.ProcessObject.SetGlobalWarningDisplay(False)  # it warns of every ACDC header
+
 
 def demons(fixed, moving):
     """Tuned Demons on two SimpleITK stacks. Returns ITK's field, with one slice of padding on each side."""

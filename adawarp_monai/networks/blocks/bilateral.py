@@ -121,5 +121,5 @@ class GuidanceMLP(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         voxels = plain(x).movedim(1, -1)
-        bend = precise(self.output(self.hidden(voxels).relu()))
+        bend = precise(self.output(self.hidden(voxels).relu_()))
         return torch.sigmoid(bend + precise(voxels[..., :1]) * self.ramp[0] + self.ramp[1]).movedim(-1, 1)

@@ -29,9 +29,11 @@ class Encoding(NamedTuple):
     features: list[Tensor]
     guide: Tensor
 
-    def select(self, items: Sequence[int]) -> "Encoding":
+    def select(self, items: slice | int) -> "Encoding":
+        """A slice of the batch, or the batch rolled by so many places."""
+
         def pick(tensor: Tensor) -> Tensor:
-            return torch.cat([tensor[item : item + 1] for item in items]) if len(items) > 1 else tensor[items[0], None]
+            return tensor[items] if isinstance(items, slice) else tensor.roll(items, 0)
 
         return Encoding(pick(self.image), [pick(level) for level in self.features], pick(self.guide))
 
@@ -126,14 +128,14 @@ class AdaCostNet(nn.Module):
     def forward(self, x: Tensor, fixed: Tensor | None = None) -> Tensor:
         moving, fixed = self._split(x, fixed)
         encoding, batch = self.encode(torch.cat([moving, fixed])), moving.shape[0]
-        halves = encoding.select(range(batch)), encoding.select(range(batch, 2 * batch))
+        halves = encoding.select(slice(batch)), encoding.select(slice(batch, None))
         return self.decode(*halves, moving.shape[2:])
 
     def both_ways(self, x: Tensor, fixed: Tensor | None = None) -> Estimate:
         """Both directions for one pass through the encoder, with the guides and logits that training needs."""
         moving, fixed = self._split(x, fixed)
         encoding, batch, shape = self.encode(torch.cat([moving, fixed])), moving.shape[0], moving.shape[2:]
-        field = self.decode(encoding, encoding.select([*range(batch, 2 * batch), *range(batch)]), shape)
+        field = self.decode(encoding, encoding.select(batch), shape)
         guide, logits = self._restore(resize(encoding.guide, encoding.image.shape[2:]), shape), None
         if self.segmenter is not None:
             logits = self._restore(

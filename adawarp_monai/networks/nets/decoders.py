@@ -47,8 +47,9 @@ class SkipDecoder(nn.Module):
         self.flow = Conv(channels, stencil.spatial_dims, kernel, gain=_INITIAL_MOTION)
 
     def forward(self, fixed: Tensor, warped: Tensor, guide: Tensor) -> Tensor:
-        evidence = fixed, warped.to(fixed.dtype) - fixed, cost_volume(fixed, warped, self.offsets).to(fixed.dtype)
+        costs = cost_volume(fixed, warped, self.offsets)
+        evidence = fixed, warped.to(fixed.dtype) - fixed, costs.to(fixed.dtype)
         x = self.mix(torch.cat([part.movedim(1, -1) for part in evidence], dim=-1).movedim(-1, 1))
         if self.filter is not None:
-            x = x + self.widen(self.filter(self.narrow(x), guide))
+            x = self.widen(self.filter(self.narrow(x), guide)).add_(x)
         return self.flow(self.blocks(x))

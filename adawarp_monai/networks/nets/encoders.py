@@ -61,5 +61,5 @@ class PyramidEncoder(nn.Module):
             scales.append(x)
         for scale in reversed(range(len(self.up))):
             context = depth_to_space(self.lift[scale](scales[scale + 1]), self.stem_stride)
-            scales[scale] = self.up[scale](scales[scale] + context)
+            scales[scale] = self.up[scale](context.add_(scales[scale]))
         return [head(scales[level]) for level, head in enumerate(self.heads)]

@@ -1,6 +1,7 @@
 # mypy: disable-error-code="no-untyped-def, call-arg, arg-type, attr-defined"
 """Linear splat and slice with a one-channel guide. Each is the other's gradient."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -92,17 +93,23 @@ def _guide_slope(out, values, grid, guide, batches, channels, lanes, shape, cell
                 store(out, voxel, read(out, voxel) + slope)
 
 
+@functools.lru_cache(maxsize=64)
+def _spatial_neighbours(shape: tuple[int, ...], cells: tuple[int, ...], rates: tuple[float, ...]) -> tuple[np.ndarray, ...]:
+    """For each axis and index: the nodes on either side, and their shares."""
+    last = np.array(cells)[:, None] - 1
+    position = np.minimum(np.arange(max(shape)) / np.array(rates)[:, None], last)
+    lower = position.astype(np.int64)
+    shares = np.stack([1 - (position - lower), position - lower], axis=1).astype(np.float32)
+    return np.stack([lower, np.minimum(lower + 1, last)], axis=1), shares
+
+
 class _Lattice:
     """One guide's place in one grid, and the three passes over them."""
 
     def __init__(self, guide: Tensor, channels: int, rates: tuple[float, ...], grid_shape: tuple[int, ...]) -> None:
         self.batch, self.channels, self.spatial, self.grid_shape = len(guide), channels, guide.shape[2:], grid_shape
         shape, cells = volume_shape(self.spatial), volume_shape(grid_shape[:-1])
-        last = np.array(cells)[:, None] - 1
-        position = np.minimum(np.arange(max(shape)) / np.array(volume_shape(rates))[:, None], last)
-        lower = position.astype(np.int64)
-        nodes = np.stack([lower, np.minimum(lower + 1, last)], axis=1)
-        shares = np.stack([1 - (position - lower), position - lower], axis=1).astype(np.float32)
+        nodes, shares = _spatial_neighbours(shape, cells, volume_shape(rates))
         lanes, bins = lanes_for(channels), grid_shape[-1]
         self.layout = voxel_major(guide), self.batch, channels, lanes, shape, cells, bins, nodes, shares
 

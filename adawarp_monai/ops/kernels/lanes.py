@@ -5,6 +5,7 @@ A kernel takes `lanes`, a tuple whose length is the vector width. That length is
 so the kernel is compiled once for each width. Nothing here checks bounds.
 """
 
+import functools
 import operator
 
 from llvmlite import ir
@@ -15,6 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 _FLAGS = ("contract", "reassoc", "nsz")
 
 
+@functools.cache
 def lanes_for(channels: int) -> tuple[int, ...]:
     """The widest vector that divides `channels`."""
     return (0,) * next(width for width in (16, 12, 4, 3, 1) if channels % width == 0)

@@ -15,6 +15,7 @@ from torch import Tensor
 _FAST_MATH = {"contract", "reassoc", "arcp", "nsz"}
 _IMPORTING_PROCESS = os.getpid()
 _thread_pool = threading.Lock()
+_this_thread = threading.local()
 
 inline = numba.njit(inline="always", fastmath=_FAST_MATH, error_model="numpy")
 
@@ -33,9 +34,10 @@ class Kernel:
             self._serial(*arguments)
             return
         try:
-            numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
-            if torch.get_num_threads() != threads:  # starting numba's pool resets the OpenMP count that torch shares
-                torch.set_num_threads(threads)
+            if getattr(_this_thread, "count", None) != threads:
+                numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))  # type: ignore[attr-defined]
+                torch.set_num_threads(threads)  # starting numba's pool resets the OpenMP count that torch shares
+                _this_thread.count = threads
             self._parallel(*arguments)
         finally:
             _thread_pool.release()
@@ -54,12 +56,12 @@ def _compile(loop: Callable[..., None], parallel: bool) -> Callable[..., None]:
 
 def is_eager_cpu(tensor: Tensor) -> bool:
     """Whether `tensor` holds real values in main memory, with no compiler or exporter watching."""
-    return not torch.compiler.is_compiling() and not torch.jit.is_tracing() and tensor.device.type == "cpu"
+    return not torch.compiler.is_compiling() and not torch.jit.is_tracing() and tensor.is_cpu
 
 
 def kernels_apply(*tensors: Tensor) -> bool:
     """Kernels compute in float32 on the CPU; everything else takes the torch definition."""
-    return all(is_eager_cpu(tensor) and tensor.dtype != torch.float64 for tensor in tensors)
+    return is_eager_cpu(tensors[0]) and all(tensor.is_cpu and tensor.dtype != torch.float64 for tensor in tensors)
 
 
 def volume_shape(spatial: tuple[int, ...]) -> tuple[int, ...]:
@@ -69,10 +71,16 @@ def volume_shape(spatial: tuple[int, ...]) -> tuple[int, ...]:
 
 def voxel_major(tensor: Tensor) -> np.ndarray:
     """`(B, C, *spatial)` as flat float32 memory with each voxel's channels adjacent; free for channels-last input."""
-    return tensor.detach().movedim(1, -1).float().contiguous().numpy().reshape(-1)
+    if tensor.dtype == torch.float32:
+        memory = tensor.numpy(force=True).transpose(0, *range(2, tensor.ndim), 1)
+        if memory.flags.c_contiguous:
+            return memory.reshape(-1)
+    result, memory = allocate(tensor.shape[0], tensor.shape[1], tensor.shape[2:])
+    result.copy_(tensor.detach())
+    return memory
 
 
 def allocate(batch: int, channels: int, spatial: tuple[int, ...], zeroed: bool = False) -> tuple[Tensor, np.ndarray]:
     """A channels-last tensor and its flat memory. NumPy asks for huge pages, which torch does not."""
     memory = (np.zeros if zeroed else np.empty)((batch, *spatial, channels), np.float32)
-    return torch.from_numpy(np.moveaxis(memory, -1, 1)), memory.reshape(-1)
+    return torch.from_numpy(memory.transpose(0, -1, *range(1, memory.ndim - 1))), memory.reshape(-1)

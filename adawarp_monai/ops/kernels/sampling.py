@@ -151,12 +151,11 @@ def _flat_field(field: Tensor | None) -> tuple[np.ndarray, tuple[int, int, int]]
     """The field's memory, and its strides between items, components and voxels."""
     if field is None:
         return np.zeros(1, np.float32), (0, 0, 0)
-    field = field.detach().float()
     if field.shape[1] == 2:
         field = torch.cat([torch.zeros_like(field[:, :1]), field], dim=1)
-    voxels = field[0, 0].numel()
+    voxels = field.shape[2:].numel()
     if field.is_contiguous():
-        return field.numpy().reshape(-1), (3 * voxels, voxels, 1)
+        return field.numpy(force=True).reshape(-1), (3 * voxels, voxels, 1)
     return voxel_major(field), (3 * voxels, 1, 3)
 
 
