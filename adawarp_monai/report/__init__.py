@@ -1,0 +1,1 @@
+"""Pictures of a result: as matplotlib figures, and as HTML pages that work offline."""
