@@ -37,6 +37,14 @@ from .ops.fields import integrate_velocity as integrate_velocity
 from .ops.fields import jacobian_determinant as jacobian_determinant
 from .ops.sampling import warp as warp
 from .registration.pair import register as register
+from .report.figures import plot_checkerboard as plot_checkerboard
+from .report.figures import plot_comparison as plot_comparison
+from .report.figures import plot_contours as plot_contours
+from .report.figures import plot_curves as plot_curves
+from .report.figures import plot_grid as plot_grid
+from .report.figures import plot_jacobian as plot_jacobian
+from .report.figures import plot_landmarks as plot_landmarks
+from .report.pair import write_report as write_report
 from .transforms.intensity import ClipHounsfield as ClipHounsfield
 from .transforms.intensity import ClipHounsfieldd as ClipHounsfieldd
 from .transforms.pairs import CropOrPadPair as CropOrPadPair
@@ -45,4 +53,6 @@ from .transforms.pairs import ResamplePair as ResamplePair
 from .transforms.pairs import ResamplePaird as ResamplePaird
 from .transforms.preprocessing import Preprocessing as Preprocessing
 from .workflows.apply import apply_transforms as apply_transforms
+from .workflows.cine import track as track
+from .workflows.cohort import register_cohort as register_cohort
 from .zoo.model import load_model as load_model

@@ -7,6 +7,9 @@ import typer
 from typer.core import TyperGroup
 
 from adawarp_monai.cli.apply import apply
+from adawarp_monai.cli.batch import batch
+from adawarp_monai.cli.register import register
+from adawarp_monai.cli.track import track
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -27,7 +30,10 @@ class _Commands(TyperGroup):
 app = typer.Typer(
     cls=_Commands, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
 )
+app.command()(register)
 app.command()(apply)
+app.command()(track)
+app.command()(batch)
 
 
 @app.callback()
