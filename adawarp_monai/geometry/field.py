@@ -1,5 +1,6 @@
 """The displacement field type."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +52,9 @@ class Field:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
         return np.array(self.tensor.detach().cpu().numpy(), dtype, copy=copy)
 
+    def cpu(self) -> "Field":
+        return Field(self.tensor.cpu(), self.grid)
+
     def squeezed(self) -> Tensor:
         """`(ndim, *spatial)`, without the third axis and component of a 2D field."""
         return self.tensor[0] if self.grid.spatial_dims == 3 else self.tensor[0, :2, :, :, 0]
@@ -62,7 +66,10 @@ class Field:
 
     def on(self, grid: Grid) -> "Field":
         """The same motion on another grid: vectors are rescaled, turned and flipped with the axes."""
-        return Field(resample(map_vectors(self.tensor, self.grid.indices_in(grid)), self.grid, grid), grid)
+        turn = self.grid.indices_in(grid)
+        if math.prod(grid.shape) < math.prod(self.grid.shape):  # turn the vectors where there are fewer
+            return Field(map_vectors(resample(self.tensor, self.grid, grid), turn), grid)
+        return Field(resample(map_vectors(self.tensor, turn), self.grid, grid), grid)
 
     def jacobian(self) -> Image:
         """det J by central differences, a slab at a time."""
@@ -81,6 +88,9 @@ class Field:
 
     def warp_labels(self, labels: Image) -> Image:
         """A moving label map on this grid, with its values and type."""
+        if labels.array.flags.f_contiguous:  # as files store it; reordering a large map takes a second
+            reversed_axes = Grid(labels.grid.shape[::-1], labels.grid.affine[:, [2, 1, 0, 3]])
+            labels = Image(labels.array.T, reversed_axes, labels.name)
         array = np.require(labels.array, labels.array.dtype.newbyteorder("="), "CW")
         bits = torch.from_numpy(array.view("uint8" if array.itemsize == 1 else f"i{array.itemsize}"))[None, None]
         moved = resample(bits.to(self.tensor.device), labels.grid, self.grid, self.tensor, "nearest", fill=0)

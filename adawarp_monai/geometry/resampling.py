@@ -10,6 +10,7 @@ from torch import Tensor
 
 from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.ops.sampling import Mode, positions, sample
+from adawarp_monai.ops.tensors import channels_last
 
 _SLAB_VOXELS = 1 << 21
 
@@ -31,9 +32,8 @@ def resample(
     covered = fill is None or (field is None and _covers(source, target, matrix))
     if covered and field is None and mode == "linear":
         return sample(values, matrix=matrix, shape=target.shape)
-    if mode == "linear":
-        values = values.float()
-    values, parts = values.contiguous(), []
+    values = channels_last(values.float()) if mode == "linear" else values.contiguous()
+    result = values.new_empty(*values.shape[:2], *target.shape)
     for rows, slab in slabs(target):
         shift = None if field is None else map_vectors(field[:, :, rows], matrix)
         matrix = slab.indices_in(source)
@@ -43,8 +43,8 @@ def resample(
             for position, n in zip(positions(shift, matrix, slab.shape, part), source.shape, strict=True):
                 inside = inside & (position >= -0.5) & (position < n - 0.5)
             part = torch.where(inside.unsqueeze(-4), part, part.new_full((), fill))
-        parts.append(part)
-    return torch.cat(parts, dim=2)
+        result[:, :, rows] = part
+    return result
 
 
 def slabs(grid: Grid) -> Iterator[tuple[slice, Grid]]:

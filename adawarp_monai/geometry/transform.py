@@ -8,7 +8,7 @@ from torch import Tensor
 
 from adawarp_monai.geometry.field import Field
 from adawarp_monai.geometry.grid import Grid
-from adawarp_monai.geometry.resampling import map_vectors, resample
+from adawarp_monai.geometry.resampling import map_vectors, resample, slabs
 from adawarp_monai.ops.fields import preimage
 from adawarp_monai.ops.sampling import positions
 
@@ -26,17 +26,17 @@ class Transform:
         """The whole transform as one field."""
         return _with_affine(self.deformation, grid, self.affine)
 
-    def inverse_on(self, grid: Grid) -> Field:
-        """The field from moving points to fixed points, on a grid of the moving image."""
+    def inverse_on(self, grid: Grid, fixed: Grid) -> Field:
+        """The inverse of `field_on(fixed)`, on a grid of the moving image."""
         back = np.linalg.inv(self.affine)
         if self.deformation is None:
             return _with_affine(None, grid, back)
         # Solved between the affine map and the deformation, then carried back to the moving image's place.
         nodes = moved(grid.coarsened(_INVERSE_VOXELS), back)
-        forward = self.deformation
+        forward = self.deformation.on(fixed.coarsened(_INVERSE_VOXELS))
         goal = voxel_positions(nodes.indices_in(forward.grid), nodes.shape, forward.tensor).reshape(-1, 3)
         shifts = (preimage(forward.tensor, goal) - goal).reshape(1, *nodes.shape, 3).movedim(-1, 1)
-        undo = Field(map_vectors(shifts, forward.grid.indices_in(nodes)), moved(nodes, self.affine))
+        undo = Field(map_vectors(_fitted(shifts), forward.grid.indices_in(nodes)), moved(nodes, self.affine))
         return _with_affine(undo, grid, back)
 
 
@@ -50,6 +50,15 @@ def voxel_positions(matrix: np.ndarray, shape: tuple[int, ...], like: Tensor) ->
     return torch.stack(torch.broadcast_tensors(*positions(None, matrix, shape, like)), dim=-1)
 
 
+def _fitted(samples: Tensor) -> Tensor:
+    """Node values whose linear interpolation is right on average over each cell, and not only at its corners."""
+    fitted = samples.clone()
+    for dim in (2, 3, 4):
+        if samples.shape[dim] > 2:
+            fitted.narrow(dim, 1, samples.shape[dim] - 2).sub_(samples.diff(2, dim), alpha=1 / 16)
+    return fitted
+
+
 def _with_affine(deformation: Field | None, grid: Grid, affine: np.ndarray) -> Field:
     """The affine part is added on the final grid, where it stays exact up to the faces."""
     in_voxels = moved(grid, affine).indices_in(grid)
@@ -59,5 +68,7 @@ def _with_affine(deformation: Field | None, grid: Grid, affine: np.ndarray) -> F
         turned = map_vectors(deformation.tensor, in_voxels @ deformation.grid.indices_in(grid))
         vectors = resample(turned, deformation.grid, grid)
     if not np.array_equal(in_voxels, np.eye(4)):
-        vectors[0].movedim(0, -1).add_(voxel_positions(in_voxels - np.eye(4), grid.shape, vectors))
+        for rows, slab in slabs(grid):
+            shift = (in_voxels - np.eye(4)) @ slab.indices_in(grid)
+            vectors[0, :, rows].movedim(0, -1).add_(voxel_positions(shift, slab.shape, vectors))
     return Field(vectors, grid)

@@ -7,14 +7,14 @@ import tempfile
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-_STAGING_PREFIX = ".adawarp-partial-"
+STAGING_PREFIX = ".adawarp-partial-"
 
 
 @contextlib.contextmanager
 def staged_file(path: Path) -> Iterator[Path]:
     """Yields a temporary path of the same name, which replaces `path` once the block ends without error."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=path.parent))
+    staging = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=path.parent))
     try:
         yield staging / path.name
         with (staging / path.name).open("rb+") as written:
@@ -34,7 +34,7 @@ def staged_folder(
     """
     check_output(folder, owned, overwrite, inputs)
     anchor = _nearest_existing(folder)
-    staging = Path(tempfile.mkdtemp(prefix=_STAGING_PREFIX, dir=anchor))
+    staging = Path(tempfile.mkdtemp(prefix=STAGING_PREFIX, dir=anchor))
     new, old = staging / "new", staging / "old"
     try:
         new.mkdir()

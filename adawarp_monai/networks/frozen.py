@@ -26,7 +26,9 @@ class _PackedConv(nn.Module):
 
 def freeze(network: nn.Module, dtype: torch.dtype) -> nn.Module:
     """The same function as `network` under an autocast to `dtype`. It uses the operators of torch's own compiler."""
-    if not torch.backends.mkldnn.is_available() or (dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported()):
+    if not torch.backends.mkldnn.is_available() or (
+        dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    ):
         return network
     network, rectified = copy.deepcopy(network).cpu(), set()
     for block in network.modules():

@@ -20,7 +20,15 @@ def mind(image: Tensor, axes: Sequence[int] = (0, 1, 2), noise: float = 0.5) -> 
 
     def shifted(step: tuple[int, ...]) -> Tensor:
         offset = dict(zip(axes, step, strict=True))
-        return padded[(..., *[slice(2 + offset.get(axis, 0), 2 + offset.get(axis, 0) + n) for axis, n in enumerate(image.shape[2:])])]
+        return padded[
+            (
+                ...,
+                *[
+                    slice(2 + offset.get(axis, 0), 2 + offset.get(axis, 0) + n)
+                    for axis, n in enumerate(image.shape[2:])
+                ],
+            )
+        ]
 
     distances = padded.new_empty(len(image), 12, *image.shape[2:])
     for channel, (first, second) in enumerate(_pairs(len(axes))):

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from adawarp_monai.geometry.field import Field
 from adawarp_monai.geometry.grid import Grid
-from adawarp_monai.geometry.resampling import map_vectors, resample
+from adawarp_monai.geometry.resampling import resample
 from adawarp_monai.ops.filtering import box_mean
 from adawarp_monai.ops.intensity import correlation
 from adawarp_monai.ops.mind import mind
@@ -37,11 +37,6 @@ class Agreement:
     similarity: float
     overlap: float
     misaligned: float
-
-
-def sampled(field: Field, grid: Grid) -> Field:
-    """`field.on(grid)` for a much smaller grid: sampling first spares a copy of the whole field."""
-    return Field(map_vectors(resample(field.tensor, field.grid, grid), field.grid.indices_in(grid)).cpu(), grid)
 
 
 class Comparison:

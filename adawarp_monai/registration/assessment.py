@@ -10,7 +10,7 @@ import torch
 
 from adawarp_monai.geometry.transform import Transform
 from adawarp_monai.metrics.regularity import folded_share, sd_log_jacobian
-from adawarp_monai.registration.agreement import Comparison, sampled
+from adawarp_monai.registration.agreement import Comparison
 from adawarp_monai.registration.scores import label_scores, labelled, landmark_scores
 from adawarp_monai.registration.verdict import judge
 
@@ -24,7 +24,7 @@ _PACKAGES = ("adawarp-monai", "monai", "torch", "numpy")
 def assess(result: "Result") -> dict[str, Any]:
     """JSON values. "Before" is the pair as their headers place them, and a figure that is undefined is None."""
     comparison = Comparison(result.fixed, result.moving)
-    field = sampled(result.field, comparison.grid)
+    field = result.field.on(comparison.grid).cpu()
     stages = {
         "before": asdict(comparison.through(Transform(np.eye(4)).field_on(field.grid))),
         "after": asdict(comparison.through(field)),

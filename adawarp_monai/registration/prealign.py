@@ -19,6 +19,7 @@ _SEARCH_SIDE = 20  # voxels across the smaller scan in the search over shifts
 _DESCENT_SIDES = (24, 48)
 _EXACT_SIDE = 96
 _ROUNDS = 4
+_LARGEST_STEP = 0.4  # of one round, as a strain, an angle or a share of the radius
 _TRIAL_ANGLE = np.radians(30)
 _LEAST_OVERLAP = 0.2  # of the smaller scan
 
@@ -44,7 +45,10 @@ def find_start(fixed: Scan, moving: Scan) -> np.ndarray:
 def descend(fixed: Scan, moving: Scan, affine: np.ndarray, rigid: bool, exact: bool = False) -> np.ndarray:
     """Improves `affine`, coarse to fine. `exact` adds rounds at full detail, for when nothing deformable follows."""
     side = min(_side(fixed.grid), _side(moving.grid))
-    for count, only_rigid in [(_DESCENT_SIDES[0], True), *[(n, rigid) for n in _DESCENT_SIDES + (_EXACT_SIDE,) * exact]]:
+    for count, only_rigid in [
+        (_DESCENT_SIDES[0], True),
+        *[(n, rigid) for n in _DESCENT_SIDES + (_EXACT_SIDE,) * exact],
+    ]:
         level = fixed.no_finer_than(side / count / 1.5)
         grid = level.grid.no_finer_than(side / count)
         target, weight = _pooled(level, grid)
@@ -141,10 +145,9 @@ def _fit(fixed: Tensor, moving: Tensor, weight: Tensor, grid: Grid, rigid: bool)
     if len(dense) == 2:
         free[grid.slice_axis, :3] = free[:, grid.slice_axis] = 0
         free[grid.slice_axis, 3] = grid.shape[grid.slice_axis] > 1
-    step = 1 / 30
 
     def matrix_of(parameters: Tensor) -> Tensor:
-        change = parameters.view(3, 4) * torch.from_numpy(free) * step
+        change = _LARGEST_STEP * torch.tanh(parameters.view(3, 4) / 12) * torch.from_numpy(free)
         linear = change[:, :3] - change[:, :3].T if rigid else change[:, :3]
         return torch.cat([torch.linalg.matrix_exp(linear), change[:, 3:]], dim=1)
 
@@ -157,13 +160,13 @@ def _fit(fixed: Tensor, moving: Tensor, weight: Tensor, grid: Grid, rigid: bool)
         return float(errors.flatten() @ share[:, 0]), torch.autograd.grad(matrix, parameters, by_matrix)[0].numpy()
 
     scale = max(cost(np.zeros(12))[0], 1e-6) / 10
+    # Not L-BFGS-B, which wakes OpenBLAS's threads; they then spin on the cores that torch needs.
     best = minimize(
         lambda values: tuple(part / scale for part in cost(values)),
         np.zeros(12),
         jac=True,
-        method="L-BFGS-B",
-        bounds=[(-12, 12)] * 12,
-        options={"maxfun": 25, "ftol": 1e-4},
+        method="BFGS",
+        options={"maxiter": 15, "xrtol": 0.02},
     )
     return grid.affine @ to_voxels @ _square(matrix_of(torch.from_numpy(best.x))) @ to_unit @ np.linalg.inv(grid.affine)
 

@@ -51,7 +51,7 @@ class Result:
     @cached_property
     def inverse_field(self) -> Field:
         """On the moving image's grid."""
-        return self.transform.inverse_on(self.moving.image.grid)
+        return self.transform.inverse_on(self.moving.image.grid, self.field.grid)
 
     @cached_property
     def warped(self) -> Image:

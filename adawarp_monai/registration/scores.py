@@ -12,7 +12,6 @@ from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.geometry.image import Image
 from adawarp_monai.io.labels import Labels
 from adawarp_monai.metrics.overlap import dice_by_label, hd95_by_label
-from adawarp_monai.registration.agreement import sampled
 
 if TYPE_CHECKING:
     from adawarp_monai.registration.result import Result
@@ -25,15 +24,7 @@ def placed(labels: Image, grid: Grid) -> Image:
     """A label map on another grid, by its geometry alone."""
     if labels.grid.matches(grid):
         return labels
-    return carried(labels, Field(torch.zeros(1, 3, 1, 1, 1).expand(1, 3, *grid.shape), grid))
-
-
-def carried(labels: Image, field: Field) -> Image:
-    """`field.warp_labels`, reading a map in its file's order where it lies: reordering a large one takes a second."""
-    if labels.array.flags.f_contiguous:
-        reversed_axes = Grid(labels.grid.shape[::-1], labels.grid.affine[:, [2, 1, 0, 3]])
-        labels = Image(labels.array.T, reversed_axes, labels.name)
-    return field.warp_labels(labels)
+    return Field(torch.zeros(1, 3, 1, 1, 1).expand(1, 3, *grid.shape), grid).warp_labels(labels)
 
 
 def labelled(labels: Labels, grid: Grid) -> np.ndarray:
@@ -51,12 +42,12 @@ def label_scores(fixed: Labels | None, moving: Labels | None, field: Field) -> d
     if fixed is None or moving is None:
         return None
     grid = field.grid.coarsened(_SCORED_VOXELS)
-    field = field if grid is field.grid else sampled(field, grid)
+    field = field if grid is field.grid else field.on(grid)
     spacing = grid.spacing[np.array(grid.shape) > 1].tolist()
     by_label = {}
     for goal, source, values in _shared(fixed, moving):
         target, *found = (
-            image.array.squeeze() for image in (placed(goal, grid), placed(source, grid), carried(source, field))
+            image.array.squeeze() for image in (placed(goal, grid), placed(source, grid), field.warp_labels(source))
         )
         wanted = list(values.values())
         columns = [dice_by_label(target, array, wanted) for array in found]

@@ -21,6 +21,7 @@ from adawarp_monai.registration.search import search
 from adawarp_monai.registration.settings import Settings
 
 _STILL_BACKGROUND = 0.85  # intensity correlation above which two scans clearly share a table position
+_CROSS_CONTRAST_CAUTION = 8  # edges that only one contrast shows would otherwise be bent onto others
 _CLEAR_GAIN = 0.15  # in agreement; a beating heart alone never gives pre-alignment this much
 
 
@@ -103,7 +104,8 @@ class Stages:
     def _refine(self) -> None:
         self._try_intensities()
         levels = ALL_LEVELS if self.settings.model is None else FINEST_LEVEL
-        self.deformation = refine(self._features, self.deformation, self.settings.smoothness, levels)
+        smoothness = self.settings.smoothness * (1 if self._same_contrast else _CROSS_CONTRAST_CAUTION)
+        self.deformation = refine(self._features, self.deformation, smoothness, levels)
 
     def _try_intensities(self) -> None:
         self._same_contrast = self._same_contrast or self._features.add_intensities(self.deformation)

@@ -4,7 +4,6 @@ from os import PathLike
 
 import numpy as np
 
-from adawarp_monai.registration.agreement import sampled
 from adawarp_monai.registration.heartbeat import Tracking, cine_name
 from adawarp_monai.registration.scores import placed
 from adawarp_monai.report.figures import plot_curves
@@ -25,7 +24,7 @@ def write_cine_report(tracking: Tracking, path: str | PathLike[str]) -> None:
     for number in numbers:
         layers = {
             "frame": Greys(tracking.frames[number - 1], window).on(view.grid),
-            "grid": grid_lines(sampled(tracking.field(number), view.grid), np.eye(4)),
+            "grid": grid_lines(tracking.field(number).on(view.grid).cpu(), np.eye(4)),
         }
         if named:
             labels = placed(tracking.labels[number - 1], view.grid).array

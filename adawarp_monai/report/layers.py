@@ -12,9 +12,8 @@ from adawarp_monai.geometry.resampling import resample
 from adawarp_monai.geometry.transform import moved
 from adawarp_monai.io.labels import Labels
 from adawarp_monai.ops.intensity import tissue_range
-from adawarp_monai.registration.agreement import sampled
 from adawarp_monai.registration.result import Result
-from adawarp_monai.registration.scores import carried, labelled, placed
+from adawarp_monai.registration.scores import labelled, placed
 from adawarp_monai.report.planes import Plane, planes
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
@@ -106,7 +105,7 @@ class Pictures:
         return planes(grid, None if focus is None else labelled(focus, grid), count)
 
     def layers(self, grid: Grid) -> dict[str, Layer]:
-        result, field = self.result, sampled(self.result.field, grid)
+        result, field = self.result, self.result.field.on(grid).cpu()
         determinant = resample(result.jacobian.tensor, result.field.grid, grid, mode="nearest")[0, 0].numpy()
         layers = {
             "fixed": self.fixed.on(grid),
@@ -121,7 +120,7 @@ class Pictures:
             layers["labels_fixed"] = outlines((placed(part, grid).array for part in fixed), SKY)
         if moving:
             layers["labels_before"] = outlines((placed(part, grid).array for part in moving), ORANGE)
-            layers["labels_after"] = outlines((carried(part, field).array for part in moving), ORANGE)
+            layers["labels_after"] = outlines((field.warp_labels(part).array for part in moving), ORANGE)
         return layers
 
 

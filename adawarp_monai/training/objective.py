@@ -11,6 +11,7 @@ from adawarp_monai.losses.regularity import FoldingLoss, GradientSmoothnessLoss
 from adawarp_monai.losses.similarity import GuideLoss
 from adawarp_monai.networks.inference import Precision, autocast
 from adawarp_monai.networks.nets.adacost import AdaCostNet, Estimate
+from adawarp_monai.ops.fields import compose
 from adawarp_monai.ops.sampling import warp
 
 
@@ -43,6 +44,7 @@ class RegistrationLoss(nn.Module):
         similarity: compares the warped and the fixed image.
         smoothness: weight of the field's squared gradient, further weighted by `axis_weights`.
         folding: weight of the penalty on a Jacobian determinant below `folding_margin`.
+        consistency: weight of the squared distance, in voxels, from the start after going there and back.
         guide: weight of the guide term of the paper's Eq. 8.
         dice: weight of the overlap between warped and fixed masks, on samples that have them.
         segmentation: weight of the segmentation head's own loss, on samples that have masks.
@@ -55,6 +57,7 @@ class RegistrationLoss(nn.Module):
         axis_weights: float | Sequence[float] = 1.0,
         folding: float = 0.0,
         folding_margin: float = 0.1,
+        consistency: float = 0.0,
         guide: float = 0.0,
         dice: float = 0.0,
         segmentation: float = 0.0,
@@ -67,13 +70,15 @@ class RegistrationLoss(nn.Module):
             DiceLoss(squared_pred=True, smooth_nr=1, smooth_dr=1, reduction="none"),
         )
         self.smoothness, self.folding, self.guide = smoothness, folding, guide
-        self.dice, self.segmentation = dice, segmentation
+        self.consistency, self.dice, self.segmentation = consistency, dice, segmentation
 
     def forward(self, estimate: Estimate, sample: Mapping[str, Tensor]) -> Tensor:
         field, images = estimate.field, torch.cat(sample["target"].split(1, dim=1))
         loss = self.similarity(warp(images, field), _partners(images)) + self.smoothness * self.roughness(field)
         if self.folding:
             loss = loss + self.folding * self.folds(field)
+        if self.consistency:
+            loss = loss + self.consistency * compose(_partners(field), field).square().mean()
         if self.guide and estimate.guide is not None:
             loss = loss + self.guide * self.guide_mismatch(estimate.guide, _partners(estimate.guide), field)
         masks, labelled = torch.cat(sample["mask"].unbind(1)), sample["labelled"].repeat(2)

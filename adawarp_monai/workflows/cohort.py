@@ -9,7 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from adawarp_monai.io.atomic import _STAGING_PREFIX, check_output, staged_folder
+from adawarp_monai.io.atomic import STAGING_PREFIX, check_output, staged_folder
 from adawarp_monai.io.itk_transforms import read_affine
 from adawarp_monai.networks.inference import pick_device
 from adawarp_monai.registration.assessment import versions
@@ -123,7 +123,7 @@ class _Cohort:
         if self.recipe["learn2reg"]:
             submitted = [self.output / "submission" / submission_name(case.files["fixed"], case.files["moving"])]
         recipe = self.recipe | {"files": {role: digest(path) for role, path in case.files.items()}}
-        for leftover in folder.glob(f"{_STAGING_PREFIX}*"):  # from a run that was killed
+        for leftover in folder.glob(f"{STAGING_PREFIX}*"):  # from a run that was killed
             shutil.rmtree(leftover, ignore_errors=True)
         if not self.overwrite and is_finished(folder, recipe, submitted):
             return False

@@ -25,11 +25,17 @@ def run_demo(folder: Path) -> None:
     case = phantom_case(_UNSEEN_HEART, size=96)
     result = register(case["fixed"], case["moving"], model=folder / "model")
     truth, warped = case["fixed_label"].array, result.field.warp_labels(case["moving_label"]).array
-    before, after = (100 * dice_by_label(labels, truth, _LABELS).mean() for labels in (case["moving_label"].array, warped))
+    before, after = (
+        100 * dice_by_label(labels, truth, _LABELS).mean() for labels in (case["moving_label"].array, warped)
+    )
     print(f"Dice before {before:.1f}, after {after:.1f}")
 
     figure, middle = Figure(figsize=(10, 3.7), layout="constrained"), truth.shape[2] // 2
-    panels = {f"Moving, Dice {before:.1f}": case["moving"], f"Warped, Dice {after:.1f}": result.warped, "Fixed": case["fixed"]}
+    panels = {
+        f"Moving, Dice {before:.1f}": case["moving"],
+        f"Warped, Dice {after:.1f}": result.warped,
+        "Fixed": case["fixed"],
+    }
     for axes, (title, image) in zip(figure.subplots(1, 3), panels.items(), strict=True):
         axes.imshow(np.asarray(image)[..., middle], cmap="gray", vmin=0, vmax=1)
         for label, colour in ((1, "#56B4E9"), (2, "#E69F00")):

@@ -45,7 +45,10 @@ class Model:
     def check_scope(self, image: Image) -> None:
         """Refuses an image clearly unlike those that `metadata.json` says the model is for."""
         scope, grid, axis = self.metadata.get("scope", {}), image.grid, image.grid.slice_axis
-        measured = {"in_plane_spacing_mm": np.delete(grid.spacing, axis), "in_plane_extent_mm": np.delete(grid.extent, axis)}
+        measured = {
+            "in_plane_spacing_mm": np.delete(grid.spacing, axis),
+            "in_plane_extent_mm": np.delete(grid.extent, axis),
+        }
         if grid.shape[axis] > 1:
             measured |= {"slice_spacing_mm": grid.spacing[[axis]], "slice_extent_mm": grid.extent[[axis]]}
         faults = [

@@ -25,7 +25,14 @@ def train(name, overlays, **overrides):
     folder = RUNS / name
     if not (folder / "finished").exists():
         configs = [str(BUNDLE / "train.json"), *(str(BUNDLE / f"experiments/{overlay}.json") for overlay in overlays)]
-        monai.bundle.run("training", config_file=configs, dataset_dir=str(data_folder() / "acdc"), output_dir=str(folder), overwrite=True, **overrides)
+        monai.bundle.run(
+            "training",
+            config_file=configs,
+            dataset_dir=str(data_folder() / "acdc"),
+            output_dir=str(folder),
+            overwrite=True,
+            **overrides,
+        )
         (folder / "finished").touch()
     return folder
 
@@ -57,12 +64,23 @@ def main():
 def plot(sweeps, path: Path):
     figure = Figure(figsize=(11, 4.2), layout="constrained")
     by_cost, by_roughness = figure.subplots(1, 2, sharey=True)
-    for (title, runs), marker, colour in zip(sweeps.items(), "os^D", ("#0072B2", "#E69F00", "#009E73", "#CC79A7"), strict=True):
+    for (title, runs), marker, colour in zip(
+        sweeps.items(), "os^D", ("#0072B2", "#E69F00", "#009E73", "#CC79A7"), strict=True
+    ):
         for axes, column in ((by_cost, 3), (by_roughness, 2)):
-            axes.plot([run[column] for run in runs.values()], [run[0] for run in runs.values()], marker=marker, color=colour, linewidth=0.8, label=title)
+            axes.plot(
+                [run[column] for run in runs.values()],
+                [run[0] for run in runs.values()],
+                marker=marker,
+                color=colour,
+                linewidth=0.8,
+                label=title,
+            )
             for value, run in runs.items():
                 if (title == "smoothness") == (axes is by_roughness):
-                    axes.annotate(str(value), (run[column], run[0]), (3, 4), textcoords="offset points", fontsize=8, color=colour)
+                    axes.annotate(
+                        str(value), (run[column], run[0]), (3, 4), textcoords="offset points", fontsize=8, color=colour
+                    )
     by_cost.set(xscale="log", xlabel="G multiply-adds, 128 x 128 x 10", ylabel="Validation Dice")
     by_roughness.set(xlabel="SDlogJ")
     by_cost.legend()

@@ -48,7 +48,9 @@ def race(contenders, rounds=5):
     for _ in range(rounds + 1):
         for name, call in contenders.items():
             runs[name].append(measure(call)[:2])
-    return {name: (statistics.median(s for s, _ in rows[1:]), max(mb for _, mb in rows[1:])) for name, rows in runs.items()}
+    return {
+        name: (statistics.median(s for s, _ in rows[1:]), max(mb for _, mb in rows[1:])) for name, rows in runs.items()
+    }
 
 
 def versus(work, ours, peer_name, peers, rounds=5):
@@ -58,7 +60,13 @@ def versus(work, ours, peer_name, peers, rounds=5):
         min(((key[1], value) for key, value in times.items() if key[0] == side), key=lambda item: item[1][0])
         for side in ("ours", "peer")
     )
-    row(work, f"{1e3 * fast:.1f} {form}", f"{peer_name} {1e3 * slow:.1f} {peer_form}", f"{slow / fast:.1f}x", f"{memory:.0f} / {peer_memory:.0f}")
+    row(
+        work,
+        f"{1e3 * fast:.1f} {form}",
+        f"{peer_name} {1e3 * slow:.1f} {peer_form}",
+        f"{slow / fast:.1f}x",
+        f"{memory:.0f} / {peer_memory:.0f}",
+    )
 
 
 def versus_header():
@@ -73,7 +81,13 @@ def run_process(*arguments, environment=None):
         "import atexit, runpy, sys; atexit.register(lambda: print(open('/proc/self/status').read()));"
         "sys.argv = sys.argv[1:]; exec(sys.argv[1]) if sys.argv[0] == '-c' else runpy.run_module(sys.argv[0], run_name='__main__', alter_sys=True)"
     )
-    done = subprocess.run([sys.executable, "-c", wrapper, *map(str, arguments)], capture_output=True, text=True, cwd=ROOT, env=os.environ | (environment or {}))
+    done = subprocess.run(
+        [sys.executable, "-c", wrapper, *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=ROOT,
+        env=os.environ | (environment or {}),
+    )
     if done.returncode:
         raise RuntimeError(done.stderr)
     return time.perf_counter() - start, int(re.search(r"VmHWM:\s+(\d+)", done.stdout)[1]) / 1024

@@ -33,7 +33,9 @@ def trained_for_the_same_time():
 
 def deepmind_hd95(output):
     warped, truth = (output[key][0].cpu().numpy() for key in ("warped", "truth"))
-    distances = (surface_distance.compute_surface_distances(truth == n, warped == n, PROTOCOL_SPACING) for n in (1, 2, 3))
+    distances = (
+        surface_distance.compute_surface_distances(truth == n, warped == n, PROTOCOL_SPACING) for n in (1, 2, 3)
+    )
     return np.mean([surface_distance.compute_robust_hausdorff(found, 95) for found in distances])
 
 
@@ -42,7 +44,9 @@ def evaluate(network, name):
     cases, labels = cardiac_cases(str(data_folder() / "acdc"), "testing"), {"rv": 1, "myocardium": 2, "lv": 3}
     evaluator = RegistrationEvaluator(cases, ada.load_model("acdc").preprocessing, network, labels, (128, 128, 16))
     deepmind = []
-    evaluator.add_event_handler(Events.ITERATION_COMPLETED, lambda: deepmind.append(deepmind_hd95(evaluator.state.output[0])))
+    evaluator.add_event_handler(
+        Events.ITERATION_COMPLETED, lambda: deepmind.append(deepmind_hd95(evaluator.state.output[0]))
+    )
     evaluator.write_scores(RUNS / "test_scores" / name, overwrite=True)
     with (RUNS / "test_scores" / name / "cases.csv").open() as stream:
         rows = list(csv.DictReader(stream))
@@ -61,4 +65,13 @@ def main():
     for name, own in scores.items():
         p = {key: "" if name == "`acdc`" else f"{ttest_rel(own[key], scores['`acdc`'][key]).pvalue:.1g}" for key in own}
         mean = {key: values.mean() for key, values in own.items()}
-        row(name, f"{100 * mean['dice']:.2f}", p["dice"], f"{mean['hd95_mm']:.2f}", p["hd95_mm"], f"{mean['deepmind']:.2f}", f"{mean['sdlogj']:.3f}", f"{100 * mean['folded_share']:.3f}")
+        row(
+            name,
+            f"{100 * mean['dice']:.2f}",
+            p["dice"],
+            f"{mean['hd95_mm']:.2f}",
+            p["hd95_mm"],
+            f"{mean['deepmind']:.2f}",
+            f"{mean['sdlogj']:.3f}",
+            f"{100 * mean['folded_share']:.3f}",
+        )

@@ -51,7 +51,14 @@ def contest(contenders, cases):
     slowest = np.median(np.array(rows[name])[:, 2])
     for name, values in rows.items():
         accuracy, folds, seconds, memory = np.array(values).T
-        row(name, f"{accuracy.mean():.2f}", f"{folds.mean():.3f}", f"{np.median(seconds):.3f}", f"{slowest / np.median(seconds):.1f}x", f"{memory.max():.0f}")
+        row(
+            name,
+            f"{accuracy.mean():.2f}",
+            f"{folds.mean():.3f}",
+            f"{np.median(seconds):.3f}",
+            f"{slowest / np.median(seconds):.1f}x",
+            f"{memory.max():.0f}",
+        )
 
 
 def contest_header(title, accuracy="Dice"):
@@ -71,7 +78,10 @@ def speed():
     exact = Model(shipped.network, shipped.preprocessing, str(shipped.root), "float32")
     models = {"`acdc`": "acdc", "`acdc`, float32": exact, "`acdc_supervised`": "acdc_supervised", "No model": None}
     contest_header("ACDC validation, 30 pairs")
-    contest({name: (partial(ours, model=model), by_labels) for name, model in models.items()} | {"Tuned Demons": demons}, pairs("validation"))
+    contest(
+        {name: (partial(ours, model=model), by_labels) for name, model in models.items()} | {"Tuned Demons": demons},
+        pairs("validation"),
+    )
 
 
 def on_grid(image, grid):
@@ -79,11 +89,20 @@ def on_grid(image, grid):
 
 
 def reordered(image):
-    return on_grid(image, Grid(image.grid.shape[::-1], image.grid.affine[:, [2, 1, 0, 3]] @ [[-1, 0, 0, image.grid.shape[2] - 1], *np.eye(4)[1:]]))
+    return on_grid(
+        image,
+        Grid(
+            image.grid.shape[::-1],
+            image.grid.affine[:, [2, 1, 0, 3]] @ [[-1, 0, 0, image.grid.shape[2] - 1], *np.eye(4)[1:]],
+        ),
+    )
 
 
 def in_a_corner(image):
-    return on_grid(image, image.grid.window((20, 25, 0), (image.grid.shape[0] + 200, image.grid.shape[1] + 170, image.grid.shape[2])))
+    return on_grid(
+        image,
+        image.grid.window((20, 25, 0), (image.grid.shape[0] + 200, image.grid.shape[1] + 170, image.grid.shape[2])),
+    )
 
 
 def with_hot_voxels(image):
@@ -108,7 +127,13 @@ CHANGES = {
 def accuracy():
     def run(model, cases, change=lambda image: image):
         fields = (ours(change(case["fixed"]), change(case["moving"]), model=model) for case in cases)
-        return np.mean([score(field, case["fixed_label"], case["moving_label"]) for field, case in zip(fields, cases, strict=True)], 0)
+        return np.mean(
+            [
+                score(field, case["fixed_label"], case["moving_label"])
+                for field, case in zip(fields, cases, strict=True)
+            ],
+            0,
+        )
 
     testing, validation = ([load_case(case) for case in pairs(split)] for split in ("testing", "validation"))
     header("Through `register()`", *(f"`{model}`" for model in MODELS))
@@ -118,4 +143,7 @@ def accuracy():
     for name, change in CHANGES.items():
         row(name, *(f"{run(model, validation, change)[0] - plain[model]:+.2f}" for model in MODELS))
     image = validation[0]["fixed"]
-    row("An image to itself, largest move in voxels", *(f"{torch.max(ours(image, image, model=model).tensor.abs()):g}" for model in MODELS))
+    row(
+        "An image to itself, largest move in voxels",
+        *(f"{torch.max(ours(image, image, model=model).tensor.abs()):g}" for model in MODELS),
+    )

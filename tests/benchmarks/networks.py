@@ -45,7 +45,9 @@ def training_steps(precision):
         overlap = DiceLoss()(Warp()(masks[0], field.float()), masks[0].flip(0))
         return torch.nn.functional.mse_loss(warped.float(), pairs[:, 1:]) + DiffusionLoss()(field.float()) + overlap
 
-    ours = partial(step, ConvMuon(network.parameters(), 1e-4), lambda: loss(BothWays(network, precision)(images), sample))
+    ours = partial(
+        step, ConvMuon(network.parameters(), 1e-4), lambda: loss(BothWays(network, precision)(images), sample)
+    )
     return {"": ours}, {
         name: partial(step, torch.optim.Adam(peer.parameters(), 1e-4), partial(peer_loss, peer))
         for name, peer in voxelmorph_forms().items()
@@ -69,7 +71,13 @@ def main():
         for slices in (8, 10):  # VoxelMorph needs no padding at 8; 10 is a typical stack
             pair = torch.rand(1, 2, 128, 128, slices, device=DEVICE)
             peers = {name: partial(infer, peer, pair, precision) for name, peer in voxelmorph_forms().items()}
-            versus(f"Network, 128x128x{slices}, {precision}", {"": partial(infer, network, pair, precision)}, "VoxelMorph", peers, 9)
+            versus(
+                f"Network, 128x128x{slices}, {precision}",
+                {"": partial(infer, network, pair, precision)},
+                "VoxelMorph",
+                peers,
+                9,
+            )
         ours, peers = training_steps(precision)
         versus(f"Training step, {precision}", ours, "VoxelMorph", peers)
 

@@ -40,7 +40,9 @@ def protocol_crop(image, fixed):
     size = np.array([128, 128, max(1, round(fixed.GetDepth() * fixed.GetSpacing()[2] / 10))])
     start = (np.array(fixed.GetSize()) - 1) / 2 - (size - 1) / 2 * PROTOCOL_SPACING / fixed.GetSpacing()
     origin = fixed.TransformContinuousIndexToPhysicalPoint(start.tolist())
-    crop = sitk.Resample(image, size.tolist(), sitk.Transform(), sitk.sitkLinear, origin, PROTOCOL_SPACING, fixed.GetDirection())
+    crop = sitk.Resample(
+        image, size.tolist(), sitk.Transform(), sitk.sitkLinear, origin, PROTOCOL_SPACING, fixed.GetDirection()
+    )
     return sitk.RescaleIntensity(crop, 0, 1)
 
 
@@ -49,7 +51,9 @@ def ants_syn(fixed_path, moving_path, folder, **settings):
     import ants
 
     images = (ants.image_read(str(path)) for path in (fixed_path, moving_path))
-    return ants.registration(*images, outprefix=f"{folder}/", **{"type_of_transform": "SyN"} | settings)["fwdtransforms"]
+    return ants.registration(*images, outprefix=f"{folder}/", **{"type_of_transform": "SyN"} | settings)[
+        "fwdtransforms"
+    ]
 
 
 def convex_adam(fixed, moving):
@@ -71,7 +75,9 @@ class DemonsNetwork(torch.nn.Module):
         return self.solve(fixed, moving).to(pair.device)
 
     def solve(self, fixed, moving):
-        return torch.from_numpy(sitk.GetArrayFromImage(demons(fixed, moving))[1:-1] / PROTOCOL_SPACING).permute(3, 2, 1, 0)[None]
+        return torch.from_numpy(sitk.GetArrayFromImage(demons(fixed, moving))[1:-1] / PROTOCOL_SPACING).permute(
+            3, 2, 1, 0
+        )[None]
 
 
 class AntsNetwork(DemonsNetwork):
@@ -79,7 +85,13 @@ class AntsNetwork(DemonsNetwork):
         with tempfile.TemporaryDirectory() as folder:
             for name, image in (("fixed", fixed), ("moving", moving)):
                 sitk.WriteImage(sitk.ConstantPad(image, (0, 0, 3), (0, 0, 3)), f"{folder}/{name}.nii")
-            paths = ants_syn(f"{folder}/fixed.nii", f"{folder}/moving.nii", folder, type_of_transform="SyNOnly", initial_transform="Identity")
+            paths = ants_syn(
+                f"{folder}/fixed.nii",
+                f"{folder}/moving.nii",
+                folder,
+                type_of_transform="SyNOnly",
+                initial_transform="Identity",
+            )
             return read_field(paths[0]).tensor[..., 3:-3]
 
 

@@ -24,7 +24,11 @@ def validation_pairs(name):
     root = data_folder() / name
     listed = json.loads((root / f"{name}_dataset.json").read_text())["registration_val"]
     return [
-        {f"{side}{suffix}": root / pair[side].replace("imagesTr", folder) for side in ("fixed", "moving") for suffix, folder in (("", "imagesTr"), ("_label", "labelsTr"))}
+        {
+            f"{side}{suffix}": root / pair[side].replace("imagesTr", folder)
+            for side in ("fixed", "moving")
+            for suffix, folder in (("", "imagesTr"), ("_label", "labelsTr"))
+        }
         for pair in listed
     ]
 
@@ -38,7 +42,9 @@ def by_landmarks(field, case):
     folder = case["fixed"].parent
     fixed, moving = (read_points(folder / f"CT_3D_lung_{side}_point_set.txt").ras for side in ("fixed", "moving"))
     lungs = ada.read_image(folder / "3DCT_lung_baseline_mask.mha").tensor
-    return np.linalg.norm(field.map_points(fixed) - moving, axis=1).mean(), 100 * folded_share(field.jacobian().tensor, lungs)
+    return np.linalg.norm(field.map_points(fixed) - moving, axis=1).mean(), 100 * folded_share(
+        field.jacobian().tensor, lungs
+    )
 
 
 def ants(scorer, folder, **settings):
@@ -75,17 +81,42 @@ def added_deformation():
 
 def main():
     abdomens, brains = validation_pairs("AbdomenCTCT"), validation_pairs("BrainMR")
-    lung = {side: data_folder() / f"lung_pair/3DCT_lung_{name}.mha" for side, name in (("fixed", "baseline"), ("moving", "followup"))}
+    lung = {
+        side: data_folder() / f"lung_pair/3DCT_lung_{name}.mha"
+        for side, name in (("fixed", "baseline"), ("moving", "followup"))
+    }
     contest_header("Abdomen CT, 12 pairs")
-    peer = tuned_convex_adam, lambda field, case: by_shared_labels(Field(field, ada.read_image(case["fixed"]).grid), case)
-    contest({"Ours": (ours, by_shared_labels), "Ours, Gaussian for the bilateral filter": (partial(ours, bilateral=False), by_shared_labels), "Tuned ConvexAdam": peer}, abdomens)
+    peer = (
+        tuned_convex_adam,
+        lambda field, case: by_shared_labels(Field(field, ada.read_image(case["fixed"]).grid), case),
+    )
+    contest(
+        {
+            "Ours": (ours, by_shared_labels),
+            "Ours, Gaussian for the bilateral filter": (partial(ours, bilateral=False), by_shared_labels),
+            "Tuned ConvexAdam": peer,
+        },
+        abdomens,
+    )
     with tempfile.TemporaryDirectory() as folder:
         contest_header("Brain MR, 12 pairs")
-        contest({"Ours": (ours, by_shared_labels), "ANTs SyN (40, 20, 10)": ants(by_shared_labels, folder, reg_iterations=(40, 20, 10))}, brains)
+        contest(
+            {
+                "Ours": (ours, by_shared_labels),
+                "ANTs SyN (40, 20, 10)": ants(by_shared_labels, folder, reg_iterations=(40, 20, 10)),
+            },
+            brains,
+        )
         contest_header("Lung CT, 1 pair", "Landmark error, mm")
         contest({"Ours": (ours, by_landmarks), "ANTs SyN": ants(by_landmarks, folder)}, [lung])
     header("Check", "Mean error, mm")
     for name, cases in (("abdomen", abdomens[::3]), ("brain", brains[::3])):
-        row(f"Field, then inverse: {name}, 4 pairs", f"{np.mean([inverse_error(case, case['fixed_label']) for case in cases]):.3f}")
-    row("Field, then inverse: lung", f"{inverse_error(lung, data_folder() / 'lung_pair/3DCT_lung_baseline_mask.mha'):.3f}")
+        row(
+            f"Field, then inverse: {name}, 4 pairs",
+            f"{np.mean([inverse_error(case, case['fixed_label']) for case in cases]):.3f}",
+        )
+    row(
+        "Field, then inverse: lung",
+        f"{inverse_error(lung, data_folder() / 'lung_pair/3DCT_lung_baseline_mask.mha'):.3f}",
+    )
     row("A known deformation, T1 to PD", added_deformation())

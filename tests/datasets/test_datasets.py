@@ -20,7 +20,23 @@ def official(tmp_path):
 
 def test_the_official_layout_splits_as_in_the_paper(official):
     training, validation, testing = (cardiac_cases(official, split) for split in ("training", "validation", "testing"))
-    assert [int(case["name"][-3:]) for case in validation] == [18, 19, 20, 38, 39, 40, 58, 59, 60, 78, 79, 80, 98, 99, 100]
+    assert [int(case["name"][-3:]) for case in validation] == [
+        18,
+        19,
+        20,
+        38,
+        39,
+        40,
+        58,
+        59,
+        60,
+        78,
+        79,
+        80,
+        98,
+        99,
+        100,
+    ]
     assert len({case["name"] for case in training + validation}) == len(training) + 15 == 100
     assert [case["name"] for case in testing] == ["patient101", "patient102", "patient103"]
     assert testing[0]["moving_label"].endswith("patient101_frame11_gt.nii.gz")

@@ -40,7 +40,7 @@ def test_the_inverse_on_the_moving_grid_returns_to_the_start():
     whole, points = transform(), inner_points(GRID)
     moved = whole.field_on(GRID).map_points(points)
     moving_grid = oblique_grid((40, 40, 40), spacing=(1.5, 1.5, 1.5), degrees=(0, 0, 0), origin=moved.mean(0) - 30)
-    np.testing.assert_allclose(whole.inverse_on(moving_grid).map_points(moved), points, atol=0.15)
+    np.testing.assert_allclose(whole.inverse_on(moving_grid, GRID).map_points(moved), points, atol=0.15)
 
 
 def test_warping_in_slabs_agrees_with_scipy(monkeypatch):

@@ -18,7 +18,9 @@ def test_ncc_is_one_minus_the_squared_correlation_of_each_window():
     losses = LocalNCCLoss(2, (5, 3), reduction="none")(a, b)[0, 0]
     for i, j in np.ndindex(9, 8):
         window = (0, 0, slice(max(i - 2, 0), i + 3), slice(max(j - 1, 0), j + 2))
-        assert losses[i, j] == pytest.approx(1 - np.corrcoef(a[window].flatten(), b[window].flatten())[0, 1] ** 2, abs=1e-4)
+        assert losses[i, j] == pytest.approx(
+            1 - np.corrcoef(a[window].flatten(), b[window].flatten())[0, 1] ** 2, abs=1e-4
+        )
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])

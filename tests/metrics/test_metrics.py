@@ -32,7 +32,9 @@ def test_hd95_is_near_deepminds_on_fine_voxels():
     """DeepMind's weights surface elements by area, so the two part ways on thick slices; see docs/results.md."""
     points = np.indices((40, 40, 40)).T
     a, b = np.linalg.norm(points - 19, axis=-1) < 9, np.linalg.norm(points - 21, axis=-1) < 14
-    expected = surface_distance.compute_robust_hausdorff(surface_distance.compute_surface_distances(a, b, (1, 1, 1)), 95)
+    expected = surface_distance.compute_robust_hausdorff(
+        surface_distance.compute_surface_distances(a, b, (1, 1, 1)), 95
+    )
     assert hd95_by_label(a, b, [1], (1, 1, 1))[0] == pytest.approx(expected, abs=0.5)
 
 

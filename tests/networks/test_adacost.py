@@ -56,7 +56,9 @@ def test_the_slice_axis_only_reorders():
 
 def test_the_conv_control_costs_what_the_grid_does():
     pair = torch.empty(1, 2, 128, 128, 10)
-    bilateral, conv, none = (count_multiply_adds(AdaCostNet(slice_axis=2, grid=grid), pair) for grid in ("bilateral", "conv", "none"))
+    bilateral, conv, none = (
+        count_multiply_adds(AdaCostNet(slice_axis=2, grid=grid), pair) for grid in ("bilateral", "conv", "none")
+    )
     assert conv - none == pytest.approx(bilateral - none, rel=0.2)
 
 

@@ -51,7 +51,10 @@ def test_the_guide_starts_as_a_ramp_inside_the_unit_range():
 
 def test_adawarp_learns_edges_that_its_coarse_features_lack():
     def discs():
-        centres, points = 8 + 16 * torch.rand(4, 2, 1, 1), torch.stack(torch.meshgrid(*[torch.arange(32)] * 2, indexing="ij"))
+        centres, points = (
+            8 + 16 * torch.rand(4, 2, 1, 1),
+            torch.stack(torch.meshgrid(*[torch.arange(32)] * 2, indexing="ij")),
+        )
         return ((points - centres).norm(dim=1, keepdim=True) < 8).float()
 
     block = AdaWarp(2, 1, range_bins=4, hidden_channels=16)
@@ -66,4 +69,10 @@ def test_adawarp_learns_edges_that_its_coarse_features_lack():
 
 
 def test_adawarp_takes_odd_volumes():
-    assert AdaWarp(3, 4, 3, spatial_rate=2)(torch.rand(2, 4, 3, 1, 5), torch.rand(2, 1, 11, 3, 19)).shape == (2, 3, 11, 3, 19)
+    assert AdaWarp(3, 4, 3, spatial_rate=2)(torch.rand(2, 4, 3, 1, 5), torch.rand(2, 1, 11, 3, 19)).shape == (
+        2,
+        3,
+        11,
+        3,
+        19,
+    )

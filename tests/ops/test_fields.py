@@ -87,7 +87,9 @@ def test_the_cost_volume_peaks_at_the_true_shift():
 
 def test_the_search_kernels_match_their_definitions():
     offsets, scores, prior = box_offsets((1, 2, 1)), -torch.rand(2, 45, 5, 6, 7), torch.randn(2, 3, 5, 6, 7)
-    fused, plain = (best_offsets(scores.to(kind), offsets, prior.to(kind), (0.1, 0.2, 0.3)) for kind in (torch.float, torch.double))
+    fused, plain = (
+        best_offsets(scores.to(kind), offsets, prior.to(kind), (0.1, 0.2, 0.3)) for kind in (torch.float, torch.double)
+    )
     assert (fused == plain).float().mean() > 0.99
     inputs = *torch.rand(2, 2, 32, 5, 6, 7), prior
     expected = [part.float() for part in mismatch(*(tensor.double() for tensor in inputs))]

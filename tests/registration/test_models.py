@@ -40,17 +40,25 @@ def plain():
 
 def test_frames_of_one_cine_are_registered_but_not_prealigned(plain):
     assert np.array_equal(plain.affine, np.eye(4))
-    assert dice(plain.field) > dice_by_label(CASE["moving_label"].array, CASE["fixed_label"].array, [1, 2, 3]).mean() + 0.15
+    assert (
+        dice(plain.field)
+        > dice_by_label(CASE["moving_label"].array, CASE["fixed_label"].array, [1, 2, 3]).mean() + 0.15
+    )
     assert not ada.register(CASE["fixed"], CASE["fixed"], "acdc").field.tensor.any()
 
 
 def test_itk_applies_the_saved_field_to_oblique_flipped_files(tmp_path):
-    affines = oblique_affine((-1.6, 1.9, 9), (50, 20, -70)), oblique_affine((-1.6, 1.9, 9), (50, 20, -70))[:, [2, 0, 1, 3]]
+    affines = (
+        oblique_affine((-1.6, 1.9, 9), (50, 20, -70)),
+        oblique_affine((-1.6, 1.9, 9), (50, 20, -70))[:, [2, 0, 1, 3]],
+    )
     fixed = save_nifti(tmp_path / "fixed.nii.gz", 900 * CASE["fixed"].array, affines[0])
     moving = save_nifti(tmp_path / "moving.nii.gz", 900 * CASE["moving"].array.transpose(2, 0, 1), affines[1])
     ada.register(str(fixed), moving, "acdc").save(tmp_path / "out")
     warped = nib.load(tmp_path / "out/warped.nii.gz")
-    assert np.isclose(warp_with_itk(moving, tmp_path / "out/field.nii.gz"), warped.get_fdata(), atol=0.1).mean() > 0.9999
+    assert (
+        np.isclose(warp_with_itk(moving, tmp_path / "out/field.nii.gz"), warped.get_fdata(), atol=0.1).mean() > 0.9999
+    )
     assert np.abs(warped.get_fdata() - 900 * CASE["moving"].array).mean() > 5
     np.testing.assert_allclose(warped.affine, affines[0], atol=1e-4)
 
@@ -114,7 +122,10 @@ def test_tracking_gives_the_fields_of_register(plain):
 
 @pytest.mark.parametrize(("precision", "tolerance"), [("float32", 1e-4), ("bfloat16", 0.02)])
 def test_the_frozen_network_is_the_same_function(precision, tolerance):
-    network, pair = ada.load_model("acdc_supervised").network, torch.cat([CASE["moving"].tensor, CASE["fixed"].tensor], 1)
+    network, pair = (
+        ada.load_model("acdc_supervised").network,
+        torch.cat([CASE["moving"].tensor, CASE["fixed"].tensor], 1),
+    )
     expected = network(pair)
     with autocast(pair.device, precision):
         assert (freeze(network, getattr(torch, precision))(pair) - expected).abs().mean() < tolerance
@@ -127,4 +138,11 @@ def test_outputs_overlay_a_real_file_whose_header_contradicts_itself(real_data, 
         assert np.array_equal(nib.load(tmp_path / f"{name}.nii.gz").affine, nib.load(fixed).affine)
         ours, theirs = itk.imread(tmp_path / f"{name}.nii.gz"), itk.imread(fixed)
         assert all(np.array_equal(ours[key], theirs[key]) for key in ("origin", "spacing", "direction"))
-    assert np.isclose(warp_with_itk(moving, tmp_path / "field.nii.gz"), nib.load(tmp_path / "warped.nii.gz").get_fdata(), atol=0.05).mean() > 0.9999
+    assert (
+        np.isclose(
+            warp_with_itk(moving, tmp_path / "field.nii.gz"),
+            nib.load(tmp_path / "warped.nii.gz").get_fdata(),
+            atol=0.05,
+        ).mean()
+        > 0.9999
+    )

@@ -56,7 +56,9 @@ def carried(points, matrix):
     return points @ matrix[:3, :3].T + matrix[:3, 3]
 
 
-@pytest.mark.parametrize("contrast", [lambda v: v, lambda v: -v, lambda v: np.abs(v - 250)], ids=["same", "signed", "folded"])
+@pytest.mark.parametrize(
+    "contrast", [lambda v: v, lambda v: -v, lambda v: np.abs(v - 250)], ids=["same", "signed", "folded"]
+)
 def test_a_known_deformation_is_recovered_across_contrasts(contrast):
     fixed, moving, truth = bent_pair()
     far = rigid((8, -5, 10), (300, -200, 150))
@@ -70,7 +72,9 @@ def test_a_known_deformation_is_recovered_across_contrasts(contrast):
 def test_two_dimensions(tmp_path):
     grid = Grid((90, 77, 1), np.diag([0.5, -0.7, 1, 1]), spatial_dims=2)
     fixed, moving, truth = bent_pair(grid, 5)
-    paths = [save_nifti(tmp_path / f"{n}.nii", image.array[..., 0], grid.affine) for n, image in enumerate((fixed, moving))]
+    paths = [
+        save_nifti(tmp_path / f"{n}.nii", image.array[..., 0], grid.affine) for n, image in enumerate((fixed, moving))
+    ]
     result, points = ada.register(*paths), tissue_points(fixed)
     assert mean_error(result.field, points, truth.map_points(points)) < 0.25
     result.save(tmp_path / "out")
@@ -102,7 +106,10 @@ def test_rigid_never_stretches_and_affine_does():
 def test_an_initial_transform_reaches_what_the_search_cannot(tmp_path):
     fixed, turn = organs(GRID), rigid((0, 170, 90), (5, 5, 5))
     write_affine(tmp_path / "start.tfm", turn @ rigid((2, 0, 0), (2, -1, 0)), 3)
-    result, points = ada.register(fixed, Image(fixed.array, moved(GRID, turn)), initial=tmp_path / "start.tfm"), tissue_points(fixed)
+    result, points = (
+        ada.register(fixed, Image(fixed.array, moved(GRID, turn)), initial=tmp_path / "start.tfm"),
+        tissue_points(fixed),
+    )
     assert mean_error(result.field, points, carried(points, turn)) < 0.3
     assert np.array_equal(ada.register(*bent_pair()[:2], initial="none").affine, np.eye(4))
 
@@ -127,7 +134,9 @@ def test_every_run_is_the_same_and_the_options_act():
         return 4 * torch.cat(torch.gradient(image, dim=(2, 3, 4)), dim=1).abs()
 
     assert torch.equal(ada.register(*pair).field.tensor, plain)
-    assert ada.GradientSmoothnessLoss()(ada.register(*pair, smoothness=100).field.tensor) < 0.7 * ada.GradientSmoothnessLoss()(plain)
+    assert ada.GradientSmoothnessLoss()(
+        ada.register(*pair, smoothness=100).field.tensor
+    ) < 0.7 * ada.GradientSmoothnessLoss()(plain)
     assert 0 < (ada.register(*pair, features=edges).field.tensor - plain).abs().mean() < 0.4
     assert len(seen) == 2
 
@@ -138,15 +147,22 @@ def test_itk_reproduces_every_output(tmp_path):
     paths = {
         "fixed": save_nifti(tmp_path / "fixed.nii.gz", fixed.array, GRID.affine),
         "moving": save_nifti(tmp_path / "moving.nii.gz", moving.array, other.affine),
-        "moving_labels": save_nifti(tmp_path / "labels.nii.gz", (moving.array // 200 * 300).astype(np.int16), other.affine),
+        "moving_labels": save_nifti(
+            tmp_path / "labels.nii.gz", (moving.array // 200 * 300).astype(np.int16), other.affine
+        ),
     }
     result, out = ada.register(**paths, fill=-5), tmp_path / "out"
     result.save(out)
-    saved = {name: np.asarray(nib.load(out / f"{name}.nii.gz").dataobj) for name in ("warped", "warped_labels", "valid", "jacobian")}
+    saved = {
+        name: np.asarray(nib.load(out / f"{name}.nii.gz").dataobj)
+        for name in ("warped", "warped_labels", "valid", "jacobian")
+    }
     through_itk = warp_with_itk(paths["moving"], out / "field.nii.gz", fill=-5)
     assert np.isclose(through_itk, saved["warped"], atol=0.05).mean() > 0.9999
     assert ((through_itk != -5) == saved["valid"]).mean() > 0.9999
-    assert (warp_with_itk(paths["moving_labels"], out / "field.nii.gz", nearest=True) == saved["warped_labels"]).mean() > 0.9999
+    assert (
+        warp_with_itk(paths["moving_labels"], out / "field.nii.gz", nearest=True) == saved["warped_labels"]
+    ).mean() > 0.9999
     assert saved["warped_labels"].dtype == np.int16
     assert np.abs(warp_with_itk(paths["fixed"], out / "inverse_field.nii.gz") - moving.array).mean() < 8
     field = itk.imread(out / "field.nii.gz", itk.Vector[itk.F, 3])
@@ -173,7 +189,13 @@ def test_itk_reproduces_every_output(tmp_path):
         ({"moving": Image(np.full(GRID.shape, np.nan), GRID, "void.nii")}, "void.nii has no finite"),
         ({"fixed_mask": Image(np.zeros(GRID.shape), GRID, "mask.nii")}, "mask.nii is empty"),
         ({"moving": Image(texture((9, 9, 1)), Grid((9, 9, 1), np.eye(4), 2), "plane.png")}, "plane.png is 2D"),
-        ({"moving": Image(organs(GRID).array, moved(GRID, rigid((0, 0, 0), (900, 0, 0))), "far.nii"), "initial": "none"}, "far.nii does not overlap"),
+        (
+            {
+                "moving": Image(organs(GRID).array, moved(GRID, rigid((0, 0, 0), (900, 0, 0))), "far.nii"),
+                "initial": "none",
+            },
+            "far.nii does not overlap",
+        ),
         ({"fixed_points": np.zeros((2, 3)), "moving_points": np.zeros((3, 3)), "space": "ras"}, "one to one"),
         ({"smoothness": 0}, "positive"),
         ({"model": "acdc", "transform": "rigid"}, "deformable"),
@@ -187,8 +209,18 @@ def test_bad_input_is_named(options, message):
 
 def test_real_files_of_every_kind_find_their_shifted_copies(real_data):
     names = (
-        *("nibabel/anatomical.nii", "nibabel/reoriented_anat_moved.nii", "nibabel/resampled_anat_moved.nii", "sct/t2.nii.gz"),
-        *("elastix/2DMRI-T1_brain.mha", "elastix/3DCT_lung_baseline_small.mha", "elastix/fixed.mhd", "dcm_qa_sag/gre_5slices"),
+        *(
+            "nibabel/anatomical.nii",
+            "nibabel/reoriented_anat_moved.nii",
+            "nibabel/resampled_anat_moved.nii",
+            "sct/t2.nii.gz",
+        ),
+        *(
+            "elastix/2DMRI-T1_brain.mha",
+            "elastix/3DCT_lung_baseline_small.mha",
+            "elastix/fixed.mhd",
+            "dcm_qa_sag/gre_5slices",
+        ),
         *("pynrrd/BallBinary30x30x30.nrrd", "torchio/dicom"),
     )
     for name in names:

@@ -65,7 +65,17 @@ def pair(tmp_path):
 
 def test_a_killed_run_resumes_to_the_same_weights(run, tmp_path):
     options = [f"--{key}={value}" for key, value in TINY.items()]
-    command = [sys.executable, "-m", "monai.bundle", "run", "training", "--config_file", TRAIN, f"--output_dir={tmp_path}", *options]
+    command = [
+        sys.executable,
+        "-m",
+        "monai.bundle",
+        "run",
+        "training",
+        "--config_file",
+        TRAIN,
+        f"--output_dir={tmp_path}",
+        *options,
+    ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout.readline() == "Data: generated phantoms\n"
         assert process.stdout.readline().startswith("Epoch 1/3")
@@ -84,8 +94,13 @@ def test_a_runs_folder_is_a_model_that_admits_to_phantoms(run, pair, tmp_path):
 
 
 def test_evaluation_writes_cases_and_a_summary(tmp_path):
-    monai.bundle.run("evaluation", config_file=str(BUNDLES["acdc"] / "evaluate.json"), split="validation", output_dir=str(tmp_path))
-    rows, summary = list(csv.DictReader((tmp_path / "cases.csv").open())), json.loads((tmp_path / "summary.json").read_text())
+    monai.bundle.run(
+        "evaluation", config_file=str(BUNDLES["acdc"] / "evaluate.json"), split="validation", output_dir=str(tmp_path)
+    )
+    rows, summary = (
+        list(csv.DictReader((tmp_path / "cases.csv").open())),
+        json.loads((tmp_path / "summary.json").read_text()),
+    )
     assert len(rows) == summary["pairs"] == 10
     assert summary["dice"] == pytest.approx(sum(float(row["dice"]) for row in rows) / 10, abs=1e-5)
     assert summary["dice"] > summary["initial_dice"] + 0.15
@@ -109,7 +124,9 @@ def test_mistakes_are_named(tmp_path):
     assert "--epoch." in root_cause(train, tmp_path, epoch=1)
     assert str(tmp_path / "nowhere") in root_cause(train, tmp_path, dataset_dir=str(tmp_path / "nowhere"))
     assert "never replaces" in root_cause(train, BUNDLES["acdc_supervised"], overwrite=True)
-    assert "--moving" in root_cause(monai.bundle.run, "inference", config_file=str(BUNDLES["acdc"] / "inference.json"), fixed="a.nii")
+    assert "--moving" in root_cause(
+        monai.bundle.run, "inference", config_file=str(BUNDLES["acdc"] / "inference.json"), fixed="a.nii"
+    )
     assert not list(tmp_path.iterdir())
 
 
@@ -127,7 +144,9 @@ def test_other_recipes_take_steps(configs, tmp_path):
 def test_weights_load_strictly(run, tmp_path, damage):
     folder = shutil.copytree(run, tmp_path / "run")
     state = weights(run)
-    torch.save({"nested": {"model": state}, "missing": dict(list(state.items())[1:])}.get(damage, state), folder / WEIGHTS)
+    torch.save(
+        {"nested": {"model": state}, "missing": dict(list(state.items())[1:])}.get(damage, state), folder / WEIGHTS
+    )
     if damage == "truncated":
         (folder / WEIGHTS).write_bytes((folder / WEIGHTS).read_bytes()[:5000])
     with pytest.raises(ValueError, match=r"model\.pt does not hold weights"):
@@ -144,7 +163,9 @@ def test_a_bundles_configs_agree_and_keep_to_its_budget(name, budget):
 
 @pytest.mark.parametrize("part", ["train", "evaluate", "inference"])
 def test_the_heart_bundles_differ_only_in_their_recipe(part):
-    plain, supervised = (json.loads((BUNDLES[name] / f"{part}.json").read_text()) for name in ("acdc", "acdc_supervised"))
+    plain, supervised = (
+        json.loads((BUNDLES[name] / f"{part}.json").read_text()) for name in ("acdc", "acdc_supervised")
+    )
     recipe = {"network_def", "loss", "epochs", "validate_every", "phantoms_per_epoch", "real_masks", "output_dir"}
     assert {key for key in plain | supervised if plain.get(key) != supervised.get(key)} <= recipe
 

@@ -44,7 +44,9 @@ class NormAct(nn.Module):
         super().__init__()
         if norm not in ("instance", None):
             raise ValueError(f"norm must be 'instance' or None, got {norm!r}.")
-        self.layers: nn.Module = nn.Sequential(nn.GroupNorm(channels, channels), nn.PReLU()) if norm else nn.ReLU(inplace=True)
+        self.layers: nn.Module = (
+            nn.Sequential(nn.GroupNorm(channels, channels), nn.PReLU()) if norm else nn.ReLU(inplace=True)
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.layers(x)

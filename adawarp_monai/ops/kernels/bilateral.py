@@ -94,7 +94,9 @@ def _guide_slope(out, values, grid, guide, batches, channels, lanes, shape, cell
 
 
 @functools.lru_cache(maxsize=64)
-def _spatial_neighbours(shape: tuple[int, ...], cells: tuple[int, ...], rates: tuple[float, ...]) -> tuple[np.ndarray, ...]:
+def _spatial_neighbours(
+    shape: tuple[int, ...], cells: tuple[int, ...], rates: tuple[float, ...]
+) -> tuple[np.ndarray, ...]:
     """For each axis and index: the nodes on either side, and their shares."""
     last = np.array(cells)[:, None] - 1
     position = np.minimum(np.arange(max(shape)) / np.array(rates)[:, None], last)

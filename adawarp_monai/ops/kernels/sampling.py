@@ -37,7 +37,11 @@ def _locate(batch, first, count, shape, extent, matrix, field, strides, border, 
         for n in range(done, done + run):
             at = batch * strides[0] + (first + n) * strides[2]
             for axis in range(3):
-                store(weights, 4 * axis * _BLOCK + n, starts[axis] + steps[axis] * along + read(field, at + axis * strides[1]))
+                store(
+                    weights,
+                    4 * axis * _BLOCK + n,
+                    starts[axis] + steps[axis] * along + read(field, at + axis * strides[1]),
+                )
             along += float32(1)
         done, k = done + run, 0
         i, j = (i, j + 1) if j + 1 < shape[1] else (i + 1, 0)
@@ -84,7 +88,10 @@ def _gather(out, source, batches, channels, lanes, shape, extent, matrix, field,
                     for a in range(2):
                         for b in range(2):
                             low, high = _ends(batch * size * channels + c, nodes, a, b, n, channels)
-                            line = load(source, low, lanes) * weights[2, 0, n] + load(source, high, lanes) * weights[2, 1, n]
+                            line = (
+                                load(source, low, lanes) * weights[2, 0, n]
+                                + load(source, high, lanes) * weights[2, 1, n]
+                            )
                             value = value + line * (weights[0, a, n] * weights[1, b, n])
                     store(out, (batch * voxels + first + np.int64(n)) * channels + c, value)
 
@@ -105,7 +112,9 @@ def _value_and_slopes(source, origin, nodes, weights, n, channels, lanes):
 
 
 @Kernel
-def _field_gradient(out, errors, source, upstream, batches, channels, lanes, shape, extent, matrix, field, strides, border):
+def _field_gradient(
+    out, errors, source, upstream, batches, channels, lanes, shape, extent, matrix, field, strides, border
+):
     """If `errors` has room, `upstream` is a target: the gradient is then of half the squared error, which is kept."""
     voxels, size = shape[0] * shape[1] * shape[2], extent[0] * extent[1] * extent[2]
     tasks = -(-voxels // _TASK)
@@ -166,7 +175,16 @@ def _layout(
     (batch, channels), volume, dims = source.shape[:2], volume_shape(shape), len(shape)
     full = np.zeros((3, 4))
     full[3 - dims :, 3 - dims :] = matrix[:dims]
-    return batch, channels, lanes_for(channels), volume, volume_shape(source.shape[2:]), full, *_flat_field(field), border
+    return (
+        batch,
+        channels,
+        lanes_for(channels),
+        volume,
+        volume_shape(source.shape[2:]),
+        full,
+        *_flat_field(field),
+        border,
+    )
 
 
 def fused_mismatch(fixed: Tensor, moving: Tensor, field: Tensor | None, matrix: np.ndarray) -> tuple[Tensor, Tensor]:

@@ -35,5 +35,7 @@ def _choose(out, scores, prior, offsets, pulls):
 
 def fused_best_offsets(scores: Tensor, offsets: Tensor, prior: Tensor, pulls: Tensor) -> Tensor:
     chosen, memory = allocate(len(scores), 3, scores.shape[2:])
-    _choose(memory, voxel_major(scores), voxel_major(prior), offsets.T.contiguous().numpy(), pulls.to(torch.float32).numpy())
+    _choose(
+        memory, voxel_major(scores), voxel_major(prior), offsets.T.contiguous().numpy(), pulls.to(torch.float32).numpy()
+    )
     return chosen
