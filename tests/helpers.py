@@ -54,3 +54,20 @@ def warp_with_itk(moving_path, field_path, nearest=False, fill=0.0):
     warper.SetOutputParametersFromImage(field)
     warper.Update()
     return itk.array_from_image(warper.GetOutput()).T
+
+
+def beating_ring(inner=24.0, outer=33.0, narrowest=17.0):
+    """Three frames of a wall that keeps its area as it contracts; the first frame's labels; the last frame's strain."""
+    x, y, _ = np.indices((110, 120, 6))
+    radius, affine = 1.5 * np.hypot(x - 52.3, y - 61.6), np.diag([1.5, 1.5, 10, 1])
+
+    def frame(squeeze):
+        wall, beyond = (np.clip(0.5 + (radius - np.sqrt(edge**2 - squeeze)) / 1.5, 0, 1) for edge in (inner, outer))
+        return 400 - 290 * wall - 70 * beyond
+
+    squeeze = inner**2 - narrowest**2
+    frames = np.stack([frame(share * squeeze) for share in (0, 0.5, 1)], axis=-1).astype(np.float32)
+    labels = np.select([radius < inner, radius < outer], [3, 2]).astype(np.uint8)
+    stretch = np.sqrt(1 - squeeze / radius[labels == 2] ** 2)
+    truth = {"radial": (1 / stretch).mean() - 1, "circumferential": stretch.mean() - 1}
+    return nib.Nifti1Image(frames, affine), nib.Nifti1Image(labels, affine), truth

@@ -91,7 +91,7 @@ class Field:
         if labels.array.flags.f_contiguous:  # as files store it; reordering a large map takes a second
             reversed_axes = Grid(labels.grid.shape[::-1], labels.grid.affine[:, [2, 1, 0, 3]])
             labels = Image(labels.array.T, reversed_axes, labels.name)
-        array = np.require(labels.array, labels.array.dtype.newbyteorder("="), "CW")
+        array = np.require(labels.array, labels.array.dtype.newbyteorder("="), ["C", "W"])
         bits = torch.from_numpy(array.view("uint8" if array.itemsize == 1 else f"i{array.itemsize}"))[None, None]
         moved = resample(bits.to(self.tensor.device), labels.grid, self.grid, self.tensor, "nearest", fill=0)
         return Image(moved[0, 0].cpu().numpy().view(array.dtype), self.grid, labels.name)
@@ -107,8 +107,8 @@ class Field:
         nodes = self.grid.to_indices(coarse.to_world(np.indices(coarse.shape).reshape(3, -1).T))
         goal = self.grid.to_indices(points)
         nearest = KDTree((nodes + self._at(nodes)) * self.grid.spacing).query(goal * self.grid.spacing)[1]
-        points_and_starts = (torch.tensor(part, device=self.tensor.device).float() for part in (goal, nodes[nearest]))
-        return self.grid.to_world(preimage(self.tensor.detach(), *points_and_starts).double().cpu().numpy())
+        wanted, start = (torch.tensor(part, device=self.tensor.device).float() for part in (goal, nodes[nearest]))
+        return self.grid.to_world(preimage(self.tensor.detach(), wanted, start).double().cpu().numpy())
 
     def _at(self, indices: np.ndarray) -> np.ndarray:
         vectors = self.tensor[0].detach().cpu().numpy()

@@ -26,7 +26,7 @@ class Image:
     @cached_property
     def tensor(self) -> Tensor:
         """`(1, 1, X, Y, Z)` in float32."""
-        return torch.from_numpy(np.require(self.array, np.float32, "CW"))[None, None]
+        return torch.from_numpy(np.require(self.array, np.float32, ["C", "W"]))[None, None]
 
     @cached_property
     def has_gaps(self) -> bool:

@@ -10,9 +10,10 @@ from adawarp_monai.geometry.field import Field
 from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.geometry.resampling import map_vectors, resample, slabs
 from adawarp_monai.ops.fields import preimage
-from adawarp_monai.ops.sampling import positions
+from adawarp_monai.ops.sampling import positions, sample
 
 _INVERSE_VOXELS = 4e6
+_FITTING_STEPS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +37,8 @@ class Transform:
         forward = self.deformation.on(fixed.coarsened(_INVERSE_VOXELS))
         goal = voxel_positions(nodes.indices_in(forward.grid), nodes.shape, forward.tensor).reshape(-1, 3)
         shifts = (preimage(forward.tensor, goal) - goal).reshape(1, *nodes.shape, 3).movedim(-1, 1)
-        undo = Field(map_vectors(_fitted(shifts), forward.grid.indices_in(nodes)), moved(nodes, self.affine))
-        return _with_affine(undo, grid, back)
+        undo = _fit_round_trip(Field(map_vectors(shifts, forward.grid.indices_in(nodes)), nodes), forward)
+        return _with_affine(Field(undo.tensor, moved(nodes, self.affine)), grid, back)
 
 
 def moved(grid: Grid, affine: np.ndarray) -> Grid:
@@ -50,13 +51,19 @@ def voxel_positions(matrix: np.ndarray, shape: tuple[int, ...], like: Tensor) ->
     return torch.stack(torch.broadcast_tensors(*positions(None, matrix, shape, like)), dim=-1)
 
 
-def _fitted(samples: Tensor) -> Tensor:
-    """Node values whose linear interpolation is right on average over each cell, and not only at its corners."""
-    fitted = samples.clone()
-    for dim in (2, 3, 4):
-        if samples.shape[dim] > 2:
-            fitted.narrow(dim, 1, samples.shape[dim] - 2).sub_(samples.diff(2, dim), alpha=1 / 16)
-    return fitted
+def _fit_round_trip(undo: Field, forward: Field) -> Field:
+    """An inverse that is exact at its nodes errs between them where tissue shrinks. Least squares shares that out."""
+    matrix = forward.grid.indices_in(undo.grid)
+    there = map_vectors(forward.tensor, matrix)
+    lands = resample(torch.ones_like(undo.tensor[:, :1]), undo.grid, forward.grid, forward.tensor, fill=0)
+    with torch.enable_grad():
+        ones = torch.ones_like(undo.tensor[:, :1], requires_grad=True)
+        arrivals = torch.autograd.grad((sample(ones, there, matrix) * lands).sum(), ones)[0]
+        back = undo.tensor.requires_grad_()
+        for _ in range(_FITTING_STEPS):
+            error = ((sample(back, there, matrix) + there).square() * lands).sum() / 2
+            back = (back - 1.5 * torch.autograd.grad(error, back)[0] / (arrivals + 0.3)).detach().requires_grad_()
+    return Field(back.detach(), undo.grid)
 
 
 def _with_affine(deformation: Field | None, grid: Grid, affine: np.ndarray) -> Field:

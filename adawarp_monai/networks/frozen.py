@@ -17,7 +17,13 @@ class _PackedConv(nn.Module):
         super().__init__()
         geometry = conv.padding, conv.stride, [1] * len(conv.stride), 1
         self.weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight.detach().to(dtype), *geometry)
-        self.settings = conv.bias.detach().to(dtype), *geometry, "relu" if relu else "none", [], None
+        self.settings: tuple[object, ...] = (
+            conv.bias.detach().to(dtype),
+            *geometry,
+            "relu" if relu else "none",
+            [],
+            None,
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         x = channels_last(x.to(self.weight.dtype))

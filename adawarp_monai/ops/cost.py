@@ -10,7 +10,7 @@ from torch import Tensor
 from adawarp_monai.ops.kernels.cost import FusedCostVolume
 from adawarp_monai.ops.kernels.runtime import kernels_apply
 from adawarp_monai.ops.kernels.search import fused_best_offsets
-from adawarp_monai.ops.tensors import precise
+from adawarp_monai.ops.tensors import crop, precise
 
 Offsets = tuple[tuple[int, ...], ...]
 
@@ -31,13 +31,8 @@ def cost_volume(fixed: Tensor, moving: Tensor, offsets: Offsets) -> Tensor:
         return FusedCostVolume.apply(fixed, moving, offsets)
     reach = max([abs(step) for offset in offsets for step in offset])
     padded = F.pad(moving, [reach] * 2 * (fixed.ndim - 2))
-    costs = []
-    for offset in offsets:
-        shifted = padded
-        for dim, step in enumerate(offset, start=2):
-            shifted = shifted.narrow(dim, reach + step, fixed.shape[dim])
-        costs.append(-(fixed - shifted).abs().mean(1))
-    return torch.stack(costs, dim=1)
+    shifted = [crop(padded, fixed.shape[2:], [reach + step for step in offset]) for offset in offsets]
+    return torch.stack([-(fixed - neighbour).abs().mean(1) for neighbour in shifted], dim=1)
 
 
 def best_offsets(scores: Tensor, offsets: Offsets, prior: Tensor, pulls: Sequence[float]) -> Tensor:

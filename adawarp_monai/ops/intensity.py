@@ -13,11 +13,11 @@ def tissue_range(values: Tensor, percentile: float) -> tuple[float, float]:
     while np.gcd(stride, flat.size) > 1:  # or the samples would fall in only some slices
         stride += 1
     ordered = np.sort(flat[::stride])
-    low = ordered[len(ordered) // 1000]
+    low, high = float(ordered[len(ordered) // 1000]), 0.0
     for floor in (0.0, 0.1):  # first drop the padding, then the noise in the air
-        tissue = ordered[np.searchsorted(ordered, low + floor * (high - low) if floor else low, side="right") :]
-        high = tissue[int((len(tissue) - 1) * percentile / 100)] if len(tissue) else flat.max()
-    return float(low), float(high)
+        tissue = ordered[ordered.searchsorted(np.float32(low + floor * (high - low)), side="right") :]
+        high = float(tissue[int((len(tissue) - 1) * percentile / 100)] if len(tissue) else flat.max())
+    return low, high
 
 
 def correlation(first: Tensor, second: Tensor, weight: Tensor) -> float:

@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from adawarp_monai.ops.filtering import separable_filter
-from adawarp_monai.ops.tensors import channels_last, precise
+from adawarp_monai.ops.tensors import channels_last, crop, precise
 
 
 def mind(image: Tensor, axes: Sequence[int] = (0, 1, 2), noise: float = 0.5) -> Tensor:
@@ -20,15 +20,7 @@ def mind(image: Tensor, axes: Sequence[int] = (0, 1, 2), noise: float = 0.5) -> 
 
     def shifted(step: tuple[int, ...]) -> Tensor:
         offset = dict(zip(axes, step, strict=True))
-        return padded[
-            (
-                ...,
-                *[
-                    slice(2 + offset.get(axis, 0), 2 + offset.get(axis, 0) + n)
-                    for axis, n in enumerate(image.shape[2:])
-                ],
-            )
-        ]
+        return crop(padded, image.shape[2:], [2 + offset.get(axis, 0) for axis in range(3)])
 
     distances = padded.new_empty(len(image), 12, *image.shape[2:])
     for channel, (first, second) in enumerate(_pairs(len(axes))):

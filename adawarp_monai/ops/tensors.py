@@ -36,3 +36,10 @@ def channels_last(tensor: Tensor) -> Tensor:
     if tensor.ndim in (4, 5):
         return tensor.contiguous(memory_format=torch.channels_last if tensor.ndim == 4 else torch.channels_last_3d)
     return tensor.movedim(1, -1).contiguous().movedim(-1, 1)
+
+
+def crop(tensor: Tensor, shape: Sequence[int], start: Sequence[int] | None = None) -> Tensor:
+    """A view of `shape` over the last axes."""
+    for axis, n in enumerate(shape):
+        tensor = tensor.narrow(axis - len(shape), start[axis] if start else 0, n)
+    return tensor

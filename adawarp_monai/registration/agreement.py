@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from adawarp_monai.geometry.field import Field
-from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.geometry.resampling import resample
 from adawarp_monai.ops.filtering import box_mean
 from adawarp_monai.ops.intensity import correlation

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
@@ -19,7 +20,7 @@ FeatureExtractor = Callable[[Tensor, Grid], Tensor]
 
 _THICK = 2.5  # slices this many times wider than the pixels are too far apart to share a neighbourhood
 _SAME_CONTRAST = 0.93  # matched scans of one contrast score 0.98 and over; T1 against proton density, 0.8
-_INTENSITY_WEIGHT, _DETAIL_WEIGHT = 2.0, 0.7
+_INTENSITY_WEIGHT, _DETAIL_WEIGHT = 4.0, 0.7
 _LANES = 16  # the kernels are fastest on whole vectors of channels
 
 
@@ -61,7 +62,7 @@ class FeaturePair:
         half = self.at(2)
         moving = half.moving_image if found is None else warp(half.moving_image, found.on(half.grid).tensor)
         weight = half.weight(found)
-        details = [_local_contrast(image, half.grid) for image in (half.fixed_image, moving)]
+        details = [_local_contrast(image, half.grid, noise=0.01) for image in (half.fixed_image, moving)]
         match = box_mean(details[0] * details[1], _window(half.grid, 5)) ** 3 * weight
         agreement = float(match.sum() / match.abs().sum().clamp_min(1e-12))  # 1 if no matching edge is reversed
         if agreement < _SAME_CONTRAST:
@@ -89,30 +90,26 @@ class FeaturePair:
             return self
         if grid.shape not in self._coarser:
             finer = self.at(2) if factor > 2 else self
-            parts = (
-                finer.fixed,
-                finer.moving,
-                finer.fixed_image,
-                finer.moving_image,
-                finer.fixed_weight,
-                finer.moving_weight,
-            )
-            self._coarser[grid.shape] = FeaturePair(grid, *(shrink(part, grid.shape) for part in parts))
+            parts = {name: shrink(part, grid.shape) for name, part in vars(finer).items() if isinstance(part, Tensor)}
+            self._coarser[grid.shape] = FeaturePair(grid, **parts, _coarser={})
         return self._coarser[grid.shape]
 
     def weight(self, deformation: Field | None) -> Tensor:
-        """How much each fixed voxel counts, given where it now lands in the moving scan."""
-        if deformation is None:
-            return self.fixed_weight * self.moving_weight
-        return self.fixed_weight * warp(self.moving_weight, deformation.on(self.grid).tensor)
+        """How much each fixed voxel counts. It must land in the moving scan both now and before any deformation,
+        or the scan's last slices would be drawn out, level by level, over tissue that it never showed.
+        """
+        seen = self.moving_weight
+        if deformation is not None:
+            seen = torch.minimum(seen, warp(seen, deformation.on(self.grid).tensor))
+        return self.fixed_weight * seen**4  # coarse voxels on the edge mix in what lies beyond it
 
 
 def _window(grid: Grid, size: int) -> list[int]:
     return [size if axis in dense_axes(grid) else 1 for axis in range(3)]
 
 
-def _local_contrast(image: Tensor, grid: Grid) -> Tensor:
-    """Squared differences of this behave like local NCC."""
+def _local_contrast(image: Tensor, grid: Grid, noise: float = 0.5) -> Tensor:
+    """Squared differences of this behave like local NCC. Detail under `noise` times the mean variance fades."""
     detail = image - box_mean(image, _window(grid, 7))
     variance = box_mean(detail * detail, _window(grid, 7))
-    return detail.mul_(variance.add_(0.5 * variance.mean() + 1e-12).rsqrt_())
+    return detail.mul_(variance.add_(noise * variance.mean() + 1e-12).rsqrt_())

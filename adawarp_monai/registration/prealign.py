@@ -30,7 +30,7 @@ def find_start(fixed: Scan, moving: Scan) -> np.ndarray:
     fixed, moving = fixed.no_finer_than(spacing / 2), moving.no_finer_than(spacing / 2)
     coarse = fixed.grid.no_finer_than(spacing)
     target = _pooled(fixed, coarse)
-    starts = []
+    starts: list[tuple[float, np.ndarray]] = []
     for turn in _trial_rotations(fixed.grid):
         affine = np.eye(4)
         affine[:3, :3], affine[:3, 3] = turn, moving.grid.centre - turn @ fixed.grid.centre
@@ -100,7 +100,7 @@ def _covering(lattice: Grid, other: Grid) -> Grid:
     """The box of `lattice`'s voxels that holds `other`."""
     indices = lattice.to_indices(_corners(other))
     counts = np.where(np.array(lattice.shape) == 1, 1, np.maximum(1, np.round(np.ptp(indices, axis=0)))).astype(int)
-    return lattice.window(indices.mean(0) - (counts - 1) / 2, counts)
+    return lattice.window(indices.mean(0) - (counts - 1) / 2, counts.tolist())
 
 
 def _best_shift(fixed: Tensor, fixed_weight: Tensor, moving: Tensor, moving_weight: Tensor) -> tuple[float, np.ndarray]:

@@ -27,7 +27,7 @@ class Level(NamedTuple):
 
 ALL_LEVELS = Level(3, 4, 30), Level(2, 2, 24), Level(1, 2, 40)
 FINEST_LEVEL = ALL_LEVELS[-1:]
-_STIFFNESS = 0.08
+_STIFFNESS = 0.17
 _STEP = 0.5  # in feature voxels
 _LEAST_DETERMINANT = 0.1  # at the nodes; the margin keeps the interpolated field from folding between them
 

@@ -19,7 +19,7 @@ _WORKING_VOXELS = 3e6
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """Intensities in [0, 1], and a weight in [0, 1] that is zero where they must not count. Both `(1, 1, *grid.shape)`."""
+    """Intensities, and a weight that is zero where they must not count: both `(1, 1, *grid.shape)` in [0, 1]."""
 
     values: Tensor
     weight: Tensor

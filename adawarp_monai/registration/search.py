@@ -10,6 +10,7 @@ from adawarp_monai.ops.cost import Offsets, best_offsets, box_offsets, cost_volu
 from adawarp_monai.ops.fields import compose, integrate_velocity
 from adawarp_monai.ops.filtering import gaussian_blur
 from adawarp_monai.ops.sampling import shrink, warp
+from adawarp_monai.ops.tensors import crop
 from adawarp_monai.registration.features import FeaturePair
 
 _PULLS = (0.003, 0.01, 0.03, 0.1, 0.3, 1.0)  # ConvexAdam's schedule
@@ -52,4 +53,4 @@ def _scores(fixed: Tensor, moving: Tensor, radii: list[int], offsets: Offsets) -
     """The cost volume with the faces repeated outward, so that leaving the image is neither cheap nor dear."""
     margins = [radius for radius in reversed(radii) for _ in range(2)]
     scores = cost_volume(F.pad(fixed, margins, "replicate"), F.pad(moving, margins, "replicate"), offsets)
-    return scores[(..., *[slice(radius, radius + n) for radius, n in zip(radii, fixed.shape[2:], strict=True)])]
+    return crop(scores, fixed.shape[2:], radii)

@@ -21,7 +21,7 @@ from adawarp_monai.registration.search import search
 from adawarp_monai.registration.settings import Settings
 
 _STILL_BACKGROUND = 0.85  # intensity correlation above which two scans clearly share a table position
-_CROSS_CONTRAST_CAUTION = 8  # edges that only one contrast shows would otherwise be bent onto others
+_CROSS_CONTRAST_CAUTION = 2  # edges that only one contrast shows would otherwise be bent onto others
 _CLEAR_GAIN = 0.15  # in agreement; a beating heart alone never gives pre-alignment this much
 
 
@@ -52,8 +52,9 @@ class Stages:
         return Transform(self.affine, self.deformation)
 
     @cached_property
-    def _scans(self) -> list[Scan]:
-        return [Scan.of(side.image, side.mask, self.device) for side in self.sides]
+    def _scans(self) -> tuple[Scan, Scan]:
+        fixed, moving = (Scan.of(side.image, side.mask, self.device) for side in self.sides)
+        return fixed, moving
 
     @cached_property
     def _features(self) -> FeaturePair:
@@ -76,12 +77,9 @@ class Stages:
 
     def _prepared(self) -> torch.Tensor:
         fixed, moving = (side.image for side in self.sides)
-        return self.model.prepare(
-            fixed,
-            replace(moving, grid=moved(moving.grid, np.linalg.inv(self.affine)))
-            if (self.affine != np.eye(4)).any()
-            else moving,
-        ).to(self.device)
+        if (self.affine != np.eye(4)).any():
+            moving = replace(moving, grid=moved(moving.grid, np.linalg.inv(self.affine)))
+        return self.model.prepare(fixed, moving).to(self.device)
 
     def _prepared_across_visits(self) -> torch.Tensor:
         """Pre-aligns rigidly, except frames of one cine, where that would take part of the beat for patient motion."""

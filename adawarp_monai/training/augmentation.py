@@ -96,6 +96,6 @@ class SliceStackAugmentation:
 def _centre_of_motion(pair: Tensor) -> np.ndarray:
     """Where in the plane the two frames differ most, which is where the heart is."""
     change = (pair[:1] - pair[1:])[:, :, ::2, ::2].abs().mean(-1)
-    change = gaussian_blur(change, 7)[0, 0].numpy()
-    weight = np.maximum(change - 0.6 * change.max(), 0) + 1e-12
+    smooth = gaussian_blur(change, 7)[0, 0].numpy()
+    weight = np.maximum(smooth - 0.6 * smooth.max(), 0) + 1e-12
     return 2 * (np.indices(weight.shape) * weight).sum((1, 2)) / weight.sum()

@@ -61,7 +61,7 @@ class RegistrationEvaluator(SupervisedEvaluator):
             network.to(pick_device(device)),
             prepare_batch=_prepare_pair,
             inferer=_UnpaddedInferer(precision),
-            postprocessing=_warp_labels,
+            postprocessing=Compose(_warp_labels),
             key_val_metric={"dice": LabelDiceHandler(values, output_transform=overlap)},
             additional_metrics={
                 "initial_dice": LabelDiceHandler(values, output_transform=from_engine(["unwarped", "truth"])),
@@ -92,7 +92,7 @@ class RegistrationEvaluator(SupervisedEvaluator):
 
 
 class _UnpaddedInferer(Inferer):
-    """Leaves out the empty slices that the protocol's padding adds. They move within their plane like the nearest real one."""
+    """Leaves out the protocol's empty slices. They move within their plane like the nearest real one."""
 
     def __init__(self, precision: Precision) -> None:
         self.precision = precision

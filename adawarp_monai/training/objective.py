@@ -92,7 +92,7 @@ class RegistrationLoss(nn.Module):
             loss = loss + self.segmentation * (errors * labelled).mean()
         if not loss.isfinite():
             raise FloatingPointError(
-                f"The training loss is {float(loss.detach())}, so training stops; the checkpoints are from before this. "
+                f"The training loss is {float(loss.detach())}, so training stops. The checkpoints are older. "
                 "Try a lower learning_rate, and check the images."
             )
         return loss

@@ -3,7 +3,6 @@
 import inspect
 import json
 import re
-from pathlib import Path
 from typing import Any
 
 from monai.bundle import ConfigWorkflow
@@ -31,7 +30,7 @@ def bundle_root() -> str:
 def check_overrides(entry: str) -> None:
     """MONAI accepts any override. One that the config neither declares nor refers to is a typing mistake."""
     workflow = running_workflow()
-    config, base = workflow.parser.config, workflow.config_root_path / CONFIG_OF[entry]
+    config, base = workflow.parser.get(), workflow.config_root_path / CONFIG_OF[entry]
     declared = json.loads(base.read_text(encoding="utf-8")) if base.is_file() else {entry: None}
     referred = set(re.findall(r"@(\w+)", json.dumps(config, default=str)))
     if unknown := sorted(config.keys() - declared.keys() - referred - _MONAI_KEYS):

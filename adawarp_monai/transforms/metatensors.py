@@ -1,5 +1,6 @@
 """Between MONAI's `MetaTensor` and this package's geometry."""
 
+import torch
 from monai.data import MetaTensor
 from monai.utils import MetaKeys, SpaceKeys
 from torch import Tensor
@@ -28,5 +29,7 @@ def to_image(tensor: MetaTensor, name: str = "image") -> Image:
 def to_metatensor(values: Tensor, grid: Grid, name: str = "image") -> MetaTensor:
     """From `(1, C, X, Y, Z)`."""
     return MetaTensor(
-        values[0] if grid.spatial_dims == 3 else values[0, ..., 0], grid.affine, {"filename_or_obj": name}
+        values[0] if grid.spatial_dims == 3 else values[0, ..., 0],
+        torch.from_numpy(grid.affine),
+        {"filename_or_obj": name},
     )

@@ -52,7 +52,7 @@ class Model:
         if grid.shape[axis] > 1:
             measured |= {"slice_spacing_mm": grid.spacing[[axis]], "slice_extent_mm": grid.extent[[axis]]}
         faults = [
-            f"its {name.removesuffix('_mm').replace('_', ' ')} is {value:.3g} mm, not {scope[name][0]} to {scope[name][1]}"
+            f"its {name[:-3].replace('_', ' ')} is {value:.3g} mm, not {scope[name][0]} to {scope[name][1]}"
             for name, values in measured.items()
             for value in set(values.round(2))
             if name in scope and not scope[name][0] <= value <= scope[name][1]

@@ -1,5 +1,6 @@
 """Timing contenders side by side, and printing Markdown tables."""
 
+import ctypes
 import os
 import re
 import statistics
@@ -43,14 +44,26 @@ def measure(call):
 
 
 def race(contenders, rounds=5):
-    """Each contender's median seconds and peak megabytes. They take turns, and each call follows a warm-up round."""
-    runs = {name: [] for name in contenders}
-    for _ in range(rounds + 1):
+    """Each contender's median seconds and peak megabytes. They take turns, after a warm-up.
+
+    A turn repeats a quick call for a moment, so that it is not timed only on the cold caches that its rival left.
+    """
+    seconds, memory = {name: [] for name in contenders}, {}
+    for name, call in contenders.items():
+        call()
+        release_memory()
+        memory[name] = measure(call)[1]
+    for _ in range(rounds):
         for name, call in contenders.items():
-            runs[name].append(measure(call)[:2])
-    return {
-        name: (statistics.median(s for s, _ in rows[1:]), max(mb for _, mb in rows[1:])) for name, rows in runs.items()
-    }
+            until = time.perf_counter() + 0.15
+            while time.perf_counter() < until:
+                seconds[name].append(measure(call)[0])
+    return {name: (statistics.median(seconds[name]), memory[name]) for name in contenders}
+
+
+def release_memory():
+    """Or memory that the allocator kept from an earlier call would hide the next one's."""
+    ctypes.CDLL(None).malloc_trim(0)
 
 
 def versus(work, ours, peer_name, peers, rounds=5):
@@ -79,7 +92,8 @@ def run_process(*arguments, environment=None):
     # The child reads its own peak, since the system's figure for a child starts from its parent's.
     wrapper = (
         "import atexit, runpy, sys; atexit.register(lambda: print(open('/proc/self/status').read()));"
-        "sys.argv = sys.argv[1:]; exec(sys.argv[1]) if sys.argv[0] == '-c' else runpy.run_module(sys.argv[0], run_name='__main__', alter_sys=True)"
+        "sys.argv = sys.argv[1:]; exec(sys.argv[1]) if sys.argv[0] == '-c' else "
+        "runpy.run_module(sys.argv[0], run_name='__main__', alter_sys=True)"
     )
     done = subprocess.run(
         [sys.executable, "-c", wrapper, *map(str, arguments)],

@@ -17,7 +17,7 @@ from adawarp_monai.io.fields import read_field
 from adawarp_monai.metrics.overlap import dice_by_label
 from adawarp_monai.metrics.regularity import folded_share
 from adawarp_monai.zoo.model import Model
-from tests.benchmarks.harness import data_folder, header, measure, row
+from tests.benchmarks.harness import data_folder, header, measure, release_memory, row
 from tests.benchmarks.peers import demons_from_files
 
 MODELS = ("acdc", "acdc_supervised")
@@ -42,22 +42,24 @@ def from_itk(field):
 
 def contest(contenders, cases):
     """Every contender on every case in turn. Prints a row each; the ratio is the last one's time over its own."""
-    rows = {name: [] for name in contenders}
-    for number, case in enumerate([cases[0], *cases]):
+    rows, memory = {name: [] for name in contenders}, {}
+    for name, (method, _) in contenders.items():  # this also warms up
+        release_memory()
+        memory[name] = measure(partial(method, cases[0]["fixed"], cases[0]["moving"]))[1]
+    for case in cases:
         for name, (method, scorer) in contenders.items():
-            seconds, memory, field = measure(partial(method, case["fixed"], case["moving"]))
-            if number:  # the first round warms up
-                rows[name].append((*scorer(field, case), seconds, memory))
-    slowest = np.median(np.array(rows[name])[:, 2])
+            seconds, _, field = measure(partial(method, case["fixed"], case["moving"]))
+            rows[name].append((*scorer(field, case), seconds))
+    peer_seconds = np.median(np.array(rows[name])[:, 2])
     for name, values in rows.items():
-        accuracy, folds, seconds, memory = np.array(values).T
+        (accuracy, folds, _), seconds = np.mean(values, axis=0), np.median(values, axis=0)[2]
         row(
             name,
-            f"{accuracy.mean():.2f}",
-            f"{folds.mean():.3f}",
-            f"{np.median(seconds):.3f}",
-            f"{slowest / np.median(seconds):.1f}x",
-            f"{memory.max():.0f}",
+            f"{accuracy:.2f}",
+            f"{folds:.3f}",
+            f"{seconds:.3f}",
+            f"{peer_seconds / seconds:.1f}x",
+            f"{memory[name]:.0f}",
         )
 
 

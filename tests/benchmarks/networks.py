@@ -1,17 +1,19 @@
 """The shipped network against MONAI's VoxelMorph, and how its cost grows with the image."""
 
-import copy
 from functools import partial
 
+import numpy as np
 import torch
 from monai.bundle import ConfigParser
 from monai.losses import DiceLoss, DiffusionLoss
 from monai.networks.blocks import Warp
 
 import adawarp_monai as ada
+from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.networks.inference import autocast
 from adawarp_monai.training.objective import BothWays
 from adawarp_monai.training.optimizer import ConvMuon
+from adawarp_monai.zoo.model import Model
 from tests.benchmarks.harness import DEVICE, ROOT, header, race, row, run_process, versus, versus_header
 from tests.benchmarks.peers import VoxelMorphNetwork
 
@@ -66,14 +68,15 @@ def whole_volume(shape, train):
 
 def main():
     versus_header()
-    network = copy.deepcopy(ada.load_model("acdc").network).to(DEVICE)
+    shipped = ada.load_model("acdc")
     for precision in ("bfloat16", "float32"):
+        model = Model(shipped.network, shipped.preprocessing, str(shipped.root), precision)
         for slices in (8, 10):  # VoxelMorph needs no padding at 8; 10 is a typical stack
             pair = torch.rand(1, 2, 128, 128, slices, device=DEVICE)
             peers = {name: partial(infer, peer, pair, precision) for name, peer in voxelmorph_forms().items()}
             versus(
                 f"Network, 128x128x{slices}, {precision}",
-                {"": partial(infer, network, pair, precision)},
+                {"": partial(model.predict, pair, Grid(tuple(pair.shape[2:]), np.eye(4)))},
                 "VoxelMorph",
                 peers,
                 9,

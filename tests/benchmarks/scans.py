@@ -60,7 +60,7 @@ def tuned_convex_adam(*paths):
 
 
 def inverse_error(case, mask):
-    """The mean distance from the start after the field and then its inverse, over `mask`, where the moving scan has data."""
+    """The mean distance from the start after the field and its inverse, over `mask`, where the field is valid."""
     result = ada.register(case["fixed"], case["moving"], progress=False)
     points = result.field.grid.to_world(np.argwhere((ada.read_image(mask).array > 0) & (result.valid.array > 0))[::7])
     return np.linalg.norm(result.inverse_field.map_points(result.field.map_points(points)) - points, axis=1).mean()
@@ -75,8 +75,11 @@ def added_deformation():
     before, after = (ada.register(fixed, pd, progress=False) for fixed in (t1, Image(bent.array, t1.grid)))
     points = t1.grid.to_world(np.argwhere((bent.array > 0.15 * bent.array.max()) & (after.valid.array > 0))[::50])
     truth = known.map_points(points)
-    error = np.linalg.norm(after.field.map_points(points) - before.field.map_points(truth), axis=1).mean()
-    return f"{error:.2f}, of {np.linalg.norm(truth - points, axis=1).mean():.1f} added"
+    rigid = ada.register(t1, pd, transform="rigid", progress=False)
+    found = after.field.map_points(points)
+    errors = [np.linalg.norm(found - other.field.map_points(truth), axis=1).mean() for other in (before, rigid)]
+    row(f"A known deformation of {np.linalg.norm(truth - points, axis=1).mean():.1f} mm, T1 to PD", f"{errors[0]:.2f}")
+    row("The same, if the two scans truly differ only rigidly", f"{errors[1]:.2f}")
 
 
 def main():
@@ -119,4 +122,4 @@ def main():
         "Field, then inverse: lung",
         f"{inverse_error(lung, data_folder() / 'lung_pair/3DCT_lung_baseline_mask.mha'):.3f}",
     )
-    row("A known deformation, T1 to PD", added_deformation())
+    added_deformation()

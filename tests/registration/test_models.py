@@ -92,11 +92,10 @@ def test_another_visit_is_prealigned(plain, where):
     assert dice(result.field, case) > dice(plain.field) - 0.04
 
 
-def test_refinement_improves_the_match(plain):
-    refined = ada.register(CASE["fixed"], CASE["moving"], "acdc", refine=True)
-    errors = [np.abs(result.warped.array - CASE["fixed"].array)[..., 1:-1].mean() for result in (refined, plain)]
-    assert errors[0] < errors[1]
-    assert dice(refined.field) > dice(plain.field) - 0.05
+def test_refinement_recovers_what_the_network_was_not_trained_for():
+    inverted = Image(1 - CASE["moving"].array, GRID)
+    alone, refined = (ada.register(CASE["fixed"], inverted, "acdc", initial="none", refine=r) for r in (False, True))
+    assert dice(refined.field) > dice(alone.field) + 0.03
 
 
 @pytest.mark.parametrize(

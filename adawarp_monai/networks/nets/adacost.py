@@ -17,7 +17,7 @@ from adawarp_monai.networks.nets.stencil import Stencil
 from adawarp_monai.ops.fields import compose, integrate_velocity, resize_field
 from adawarp_monai.ops.filtering import box_mean
 from adawarp_monai.ops.sampling import resize, warp
-from adawarp_monai.ops.tensors import plain, precise
+from adawarp_monai.ops.tensors import crop, plain, precise
 
 _FAINTEST_CHANGE = 0.003  # mean intensity difference, on [0, 1], below which a neighbourhood counts as still
 
@@ -171,7 +171,7 @@ class AdaCostNet(nn.Module):
         assert field is not None
         in_user_order = torch.stack([field[:, self.axes.index(axis)] for axis in range(self.spatial_dims)], dim=1)
         padded_shape = [fixed.image.shape[2 + self.axes.index(axis)] for axis in range(self.spatial_dims)]
-        return _crop(resize_field(self._restore(in_user_order, padded_shape), padded_shape), shape)
+        return crop(resize_field(self._restore(in_user_order, padded_shape), padded_shape), shape)
 
     def _change(self, moving: Encoding, fixed: Encoding) -> Tensor:
         """Near 1 wherever the images differ, and 0 where they are the same: equal images give exactly no motion."""
@@ -181,7 +181,7 @@ class AdaCostNet(nn.Module):
         return torch.tanh(box_mean(difference, self.stencil.in_plane(5)) / _FAINTEST_CHANGE)
 
     def _restore(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
-        return _crop(tensor.permute(0, 1, *[2 + self.axes.index(axis) for axis in range(self.spatial_dims)]), shape)
+        return crop(tensor.permute(0, 1, *[2 + self.axes.index(axis) for axis in range(self.spatial_dims)]), shape)
 
     def _split(self, x: Tensor, fixed: Tensor | None) -> tuple[Tensor, Tensor]:
         moving = plain(x)
@@ -194,10 +194,6 @@ class AdaCostNet(nn.Module):
                 f"got {tuple(moving.shape)} and {tuple(fixed.shape)}."
             )
         return moving, plain(fixed)
-
-
-def _crop(tensor: Tensor, shape: Sequence[int]) -> Tensor:
-    return tensor[(..., *[slice(n) for n in shape])]
 
 
 def _convolutions_of_equal_cost(stencil: Stencil, channels: int, nodes_per_voxel: float) -> PlainConvBlock:
