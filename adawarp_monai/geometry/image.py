@@ -44,7 +44,7 @@ class Image:
 
     @cached_property
     def is_ct(self) -> bool:
-        """Whether the values look like Hounsfield units: much air near -1000, much soft tissue or lung, little between."""
+        """Whether the values look like Hounsfield units: much air near -1000, some soft tissue, little between."""
         values = self.array[::3, ::3, ::3] if self.array.size > 1e5 else self.array
         air, tissue = ((values >= low) & (values <= high) for low, high in ((-1100, -700), (-150, 150)))
         between = (values > -600) & (values < -200)

@@ -25,7 +25,8 @@ def cost_volume(fixed: Tensor, moving: Tensor, offsets: Offsets) -> Tensor:
     fixed, moving = precise(fixed), precise(moving)
     if fixed.shape != moving.shape or len(offsets[0]) != fixed.ndim - 2:
         raise ValueError(
-            f"Expected two {len(offsets[0])}D feature maps of one shape, got {tuple(fixed.shape)} and {tuple(moving.shape)}."
+            f"Expected two {len(offsets[0])}D feature maps of one shape, "
+            f"got {tuple(fixed.shape)} and {tuple(moving.shape)}."
         )
     if kernels_apply(fixed, moving):
         return FusedCostVolume.apply(fixed, moving, offsets)

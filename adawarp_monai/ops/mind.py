@@ -12,7 +12,7 @@ from adawarp_monai.ops.tensors import channels_last, crop, precise
 
 
 def mind(image: Tensor, axes: Sequence[int] = (0, 1, 2), noise: float = 0.5) -> Tensor:
-    """Twelve self-similarities in (0, 1] at each voxel of `(B, 1, X, Y, Z)`, over three `axes` or within a plane of two.
+    """Twelve self-similarities in (0, 1] at each voxel of `(B, 1, X, Y, Z)`, over three `axes` or a plane of two.
 
     `noise`, as a share of the mean patch distance, keeps flat regions from amplifying their noise.
     """

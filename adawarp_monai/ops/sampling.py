@@ -42,7 +42,7 @@ def shrink(image: Tensor, shape: Sequence[int]) -> Tensor:
 def mismatch(
     fixed: Tensor, moving: Tensor, field: Tensor | None, matrix: Matrix | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Half the squared distance between `fixed` and the sampled `moving` at each voxel, and its gradient by position."""
+    """Half the squared distance between `fixed` and the sampled `moving` by voxel, and its gradient by position."""
     dims = fixed.ndim - 2
     matrix = np.eye(dims, dims + 1) if matrix is None else np.asarray(matrix)
     if kernels_apply(fixed, moving):

@@ -10,7 +10,7 @@ Number = TypeVar("Number", int, float)
 
 
 def plain(tensor: Tensor) -> Tensor:
-    """A `MetaTensor`'s values, still in the autograd graph. Its geometry would be wrong on a grid or a pyramid level."""
+    """A `MetaTensor`'s values, still in the autograd graph. Its geometry would be wrong on a grid."""
     return tensor if type(tensor) is Tensor or not hasattr(tensor, "as_tensor") else tensor.as_tensor()
 
 

@@ -69,10 +69,8 @@ def agreement(fixed: Scan, moving: Scan, affine: np.ndarray) -> float:
     weight = level.weight * view.weight
     volumes = [float(scan.weight.sum()) * np.prod(scan.grid.spacing) for scan in (level, moving)]
     overlap = float(weight.sum()) * np.prod(level.grid.spacing) / min(volumes)
-    return (
-        correlation(*(mind_features(scan.values, level.grid) for scan in (level, view)), weight)
-        * min(1, overlap) ** 0.5
-    )
+    ours, theirs = (mind_features(scan.values, level.grid) for scan in (level, view))
+    return correlation(ours, theirs, weight) * min(1, overlap) ** 0.5
 
 
 def _side(grid: Grid) -> float:

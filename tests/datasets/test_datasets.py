@@ -50,11 +50,11 @@ def test_training_without_labels_needs_no_mask(official):
 
 
 def test_a_broken_folder_is_named_and_never_replaced_by_phantoms(official):
-    (official / "database/testing/patient102/Info.cfg").write_text("ED: 1\n")
+    (official / "database/testing/patient102/Info.cfg").write_text("ED: 4\n")
     with pytest.raises(ValueError, match=r"patient102.Info\.cfg"):
         cardiac_cases(official, "testing")
     with pytest.raises(FileNotFoundError, match="patient001"):
-        cardiac_cases(official / "database/training/patient001", "training")
+        cardiac_cases(official / "database/training/patient001", "testing")
     with pytest.raises(ValueError, match="empty string"):
         cardiac_cases("", "training")
 

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from adawarp_monai import AdaWarp, GridConv, GridConvBlock, GuidanceMLP
-from adawarp_monai.networks.blocks.convolution import depth_to_space, space_to_depth
+from adawarp_monai.networks.blocks.convolution import Conv, depth_to_space, space_to_depth
 
 
 def direct_4d_convolution(grid, kernel):
@@ -76,3 +76,12 @@ def test_adawarp_takes_odd_volumes():
         3,
         19,
     )
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_bfloat16_weight_gradients_are_right_at_every_depth(depth):
+    conv, x = Conv(16, 16, (3, 3, 3)), torch.randn(4, 16, depth, 6, 8)
+    expected = torch.autograd.grad(conv(x).square().sum(), conv.weight)[0]
+    with torch.autocast("cpu", torch.bfloat16):
+        found = torch.autograd.grad(conv(x).float().square().sum(), conv.weight)[0]
+    assert (found - expected).abs().max() < 0.02 * expected.abs().max()

@@ -12,6 +12,7 @@ from adawarp_monai.ops.kernels.runtime import is_eager_cpu
 from adawarp_monai.ops.tensors import channels_last
 
 Norm = Literal["instance"] | None
+_ONEDNN = torch.backends.mkldnn.is_available()
 
 
 class Conv(nn.Module):
@@ -28,13 +29,15 @@ class Conv(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         x = channels_last(x)
-        # For small float32 inputs torch picks a loop that is up to 50 times slower than oneDNN.
-        if is_eager_cpu(x) and x.dtype == torch.float32 and _ONEDNN and not torch.is_autocast_enabled("cpu"):
-            return torch.mkldnn_convolution(x, self.weight, self.bias, self.padding, self.stride, [1] * (x.ndim - 2), 1)
+        if _ONEDNN and is_eager_cpu(x) and self.weight.dtype == torch.float32:
+            # For small float32 inputs torch picks a loop up to 50 times slower than oneDNN. And at a depth of 2,
+            # oneDNN's bfloat16 gradient for the weights is garbage.
+            shallow = x.ndim == 5 and x.shape[2] == 2 and torch.is_grad_enabled()
+            if shallow or not torch.is_autocast_enabled("cpu"):
+                with torch.autocast("cpu", enabled=False):
+                    geometry = self.padding, self.stride, [1] * (x.ndim - 2)
+                    return torch.mkldnn_convolution(x.float(), self.weight, self.bias, *geometry, 1)
         return (F.conv2d if x.ndim == 4 else F.conv3d)(x, self.weight, self.bias, self.stride, self.padding)
-
-
-_ONEDNN = torch.backends.mkldnn.is_available()
 
 
 class NormAct(nn.Module):

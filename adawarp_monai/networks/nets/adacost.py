@@ -55,7 +55,7 @@ class AdaCostNet(nn.Module):
         spatial_dims: 2 or 3.
         in_channels: channels of each image.
         architecture: `"efficient"` has a half-resolution pyramid encoder, factorised grid convolutions and a skip
-            around the grid. `"paper"` works at full resolution, with true 4D convolutions and one decoder for all levels.
+            around the grid. `"paper"` works at full resolution, with true 4D convolutions and one decoder.
         slice_axis: the axis through thick slices, which is then never pooled.
         channels: width of the decoder.
         encoder_channels: efficient: the width at each scale, finest first. Paper: the width of each block.
@@ -136,12 +136,11 @@ class AdaCostNet(nn.Module):
         moving, fixed = self._split(x, fixed)
         encoding, batch, shape = self.encode(torch.cat([moving, fixed])), moving.shape[0], moving.shape[2:]
         field = self.decode(encoding, encoding.select(batch), shape)
-        guide, logits = self._restore(resize(encoding.guide, encoding.image.shape[2:]), shape), None
-        if self.segmenter is not None:
-            logits = self._restore(
-                depth_to_space(self.segmenter(encoding.features[0]), self.encoder.stem_stride), shape
-            )
-        return Estimate(field, guide, logits)
+        guide = crop(self._user_order(resize(encoding.guide, encoding.image.shape[2:])), shape)
+        if self.segmenter is None:
+            return Estimate(field, guide)
+        logits = depth_to_space(self.segmenter(encoding.features[0]), self.encoder.stem_stride)
+        return Estimate(field, guide, crop(self._user_order(logits), shape))
 
     def encode(self, images: Tensor) -> Encoding:
         images = plain(images).permute(0, 1, *[2 + axis for axis in self.axes])
@@ -169,9 +168,8 @@ class AdaCostNet(nn.Module):
             residual = integrate_velocity(velocity, self.integration_steps)
             field = residual if field is None else compose(field, residual)
         assert field is not None
-        in_user_order = torch.stack([field[:, self.axes.index(axis)] for axis in range(self.spatial_dims)], dim=1)
-        padded_shape = [fixed.image.shape[2 + self.axes.index(axis)] for axis in range(self.spatial_dims)]
-        return crop(resize_field(self._restore(in_user_order, padded_shape), padded_shape), shape)
+        field = torch.stack([field[:, self.axes.index(axis)] for axis in range(self.spatial_dims)], dim=1)
+        return crop(resize_field(self._user_order(field), self._user_order(fixed.image).shape[2:]), shape)
 
     def _change(self, moving: Encoding, fixed: Encoding) -> Tensor:
         """Near 1 wherever the images differ, and 0 where they are the same: equal images give exactly no motion."""
@@ -180,8 +178,8 @@ class AdaCostNet(nn.Module):
             difference = resize(difference, level.shape[2:])
         return torch.tanh(box_mean(difference, self.stencil.in_plane(5)) / _FAINTEST_CHANGE)
 
-    def _restore(self, tensor: Tensor, shape: Sequence[int]) -> Tensor:
-        return crop(tensor.permute(0, 1, *[2 + self.axes.index(axis) for axis in range(self.spatial_dims)]), shape)
+    def _user_order(self, tensor: Tensor) -> Tensor:
+        return tensor.permute(0, 1, *[2 + self.axes.index(axis) for axis in range(self.spatial_dims)])
 
     def _split(self, x: Tensor, fixed: Tensor | None) -> tuple[Tensor, Tensor]:
         moving = plain(x)

@@ -24,7 +24,7 @@ class PlainDecoder(nn.Module):
 
 
 class SkipDecoder(nn.Module):
-    """Mixes costs and features, and adds a narrow adaptive filter's output to them, so detail passes around the grid."""
+    """Mixes costs and features, and adds a narrow adaptive filter's output to them, so detail bypasses the grid."""
 
     def __init__(
         self,
