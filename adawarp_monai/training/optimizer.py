@@ -23,36 +23,43 @@ class ConvMuon(torch.optim.AdamW):
 
     @torch.no_grad()
     def step(self) -> None:  # type: ignore[override]
-        kernels = self.param_groups[0]
-        learning = [
-            (weight, weight.grad)
-            for group in self.param_groups
-            for weight in group["params"]
-            if weight.grad is not None
-        ]
-        torch.nn.utils.clip_grad_norm_([weight for weight, _ in learning], 1.0)
-        for weight in kernels["params"]:
-            if weight.grad is None:
-                continue
-            decay = kernels["betas"][0]
-            momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
-            self.state[weight].setdefault("step", torch.zeros(()))  # AdamW's loader expects it
-            momentum.lerp_(weight.grad, 1 - decay)
-            direction = _orthogonalise(weight.grad.lerp(momentum, decay).flatten(1))
-            weight.mul_(1 - kernels["lr"] * kernels["weight_decay"])
-            weight.sub_(direction.view(weight.shape), alpha=0.2 * kernels["lr"] * max(direction.shape) ** 0.5)
+        torch.nn.utils.clip_grad_norm_([w for group in self.param_groups for w in group["params"]], 1.0, foreach=True)
+        settings = self.param_groups[0]
+        rate, decay = settings["lr"], settings["betas"][0]
+        kernels, pushes = [weight for weight in settings["params"] if weight.grad is not None], []
+        for weight in kernels:
+            if not (state := self.state[weight]):  # AdamW's loader expects a step
+                state.update(momentum=torch.zeros_like(weight), step=torch.zeros(()))
+            state["momentum"].lerp_(weight.grad, 1 - decay)
+            pushes.append(weight.grad.lerp_(state["momentum"], decay).movedim(1, -1).flatten(1))
             weight.grad = None  # so that AdamW passes over it
+        for weight, direction in zip(kernels, _orthogonalise(pushes), strict=True):
+            in_memory_order = weight.mul_(1 - rate * settings["weight_decay"]).movedim(1, -1)
+            in_memory_order.sub_(
+                direction.reshape(in_memory_order.shape), alpha=0.2 * rate * max(direction.shape) ** 0.5
+            )
         super().step()
 
 
-def _orthogonalise(matrix: Tensor) -> Tensor:
-    """Five quintic Newton-Schulz steps, which bring every singular value near 1."""
-    tall = matrix.shape[0] > matrix.shape[1]
-    x = (matrix.T if tall else matrix) / matrix.norm().clamp_min(1e-12)
-    for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return (x.T if tall else x).contiguous()
+def _orthogonalise(matrices: list[Tensor]) -> list[Tensor]:
+    """Five quintic Newton-Schulz steps, which bring every singular value near 1.
+
+    They run on the small Gram matrices, so that all those of one size share each product.
+    """
+    wide = [matrix.T if len(matrix) > matrix.shape[1] else matrix for matrix in matrices]
+    result = list(matrices)
+    for size in {len(matrix) for matrix in wide}:
+        members = [index for index, matrix in enumerate(wide) if len(matrix) == size]
+        gram = torch.stack([wide[index] @ wide[index].T for index in members])
+        energy = gram.diagonal(dim1=1, dim2=2).sum(1).clamp_min(1e-24).view(-1, 1, 1)
+        identity = torch.eye(size, device=gram.device)
+        gram, whitening = gram / energy, identity / energy.sqrt()
+        for _ in range(5):
+            factor = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315).add_(identity, alpha=3.4445)
+            gram, whitening = factor @ gram @ factor, factor @ whitening
+        for index, left in zip(members, whitening, strict=True):
+            result[index] = left @ wide[index] if wide[index] is matrices[index] else (left @ wide[index]).T
+    return result
 
 
 def warm_then_decay(
