@@ -1,10 +1,12 @@
 """Label maps, and radiotherapy structures, which may overlap."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
+import PIL.Image
 from pathvalidate import sanitize_filename
 
 from adawarp_monai.geometry.image import Image
@@ -29,6 +31,10 @@ def read_labels(source: ImageSource, reference: Image | None = None) -> Labels:
     if (path := rtstruct.find_structure_set(source)) is not None:
         return Labels(rtstruct.read_structures(path, reference), structures=True)
     image = read_image(source, "labels")
+    if isinstance(source, str | PathLike) and Path(source).suffix.lower() in (".png", ".tif", ".tiff"):
+        with PIL.Image.open(source) as picture:  # ITK gives a palette's colours, and the labels are its indices
+            if picture.mode == "P" and image.grid.spatial_dims == 2:
+                image = replace(image, array=np.array(picture).T[..., None])
     if image.array.dtype.kind == "f" and not np.array_equal(image.array, np.rint(image.array), equal_nan=True):
         raise ValueError(f"{image.name} is not a label map: it holds values that are not whole numbers.")
     if image.array.dtype.kind == "f":

@@ -30,7 +30,9 @@ class Stored:
         if array.dtype.kind not in "biuf":
             raise ValueError(f"its values are {array.dtype}, not real numbers. Save their magnitude instead")
         if any(n > 1 for n in array.shape[4:]):
-            raise ValueError("it holds a vector at each voxel, as a field does, where one value a voxel is needed")
+            raise ValueError(
+                "it holds a vector at each voxel, where one value is needed. A field goes after `adawarp apply -t`"
+            )
         if array.ndim > 3 and array.shape[3] > 1:
             raise ValueError(
                 f"it is a series of {array.shape[3]} volumes ({describe_shape(array.shape)}), where one is needed. "

@@ -31,7 +31,8 @@ class _CaseMetric(CumulativeIterationMetric):
         return torch.tensor(np.array(rows), dtype=torch.float32, device=y_pred.device)
 
     def aggregate(self, reduction: str | None = None) -> Tensor:
-        return do_metric_reduction(self.get_buffer(), reduction or self.reduction)[0]
+        values, counted = do_metric_reduction(self.get_buffer(), reduction or self.reduction)
+        return torch.where(counted > 0, values, torch.nan)  # MONAI gives 0, which is the best HD95
 
 
 def _label_map(tensor: Tensor) -> np.ndarray:
@@ -84,7 +85,7 @@ class FoldedShareMetric(_CaseMetric):
 
 
 class _MetricHandler(IgniteMetricHandler):
-    """An ignite handler that takes its metric's arguments."""
+    """An ignite handler that takes its metric's arguments. `output_transform` gives `(y_pred, y)`, or `y_pred`."""
 
     metric: Callable[..., CumulativeIterationMetric]
 
@@ -95,7 +96,11 @@ class _MetricHandler(IgniteMetricHandler):
         save_details: bool = True,
         **named: Any,
     ) -> None:
-        super().__init__(self.metric(*arguments, **named), output_transform=output_transform, save_details=save_details)
+        def both(output: Any) -> Any:
+            chosen = output_transform(output)
+            return chosen if isinstance(chosen, tuple) else (chosen, None)
+
+        super().__init__(self.metric(*arguments, **named), output_transform=both, save_details=save_details)
 
 
 class LabelDiceHandler(_MetricHandler):

@@ -13,10 +13,10 @@ def pick_device(device: str | torch.device | None = None) -> torch.device:
     """The named device, or a GPU when there is one."""
     try:
         chosen = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
-    except RuntimeError as error:
-        raise ValueError(f"Unknown device {device!r}: use cpu, cuda or cuda:N.") from error
-    if chosen.type == "cuda" and (chosen.index or 0) >= torch.cuda.device_count():
-        raise ValueError(f"Device {device!r} was asked for, but torch sees {torch.cuda.device_count()} GPUs.")
+        torch.empty(0, device=chosen)
+    except (RuntimeError, AssertionError, ImportError) as error:  # each backend fails in its own way
+        gpus = torch.cuda.device_count()
+        raise ValueError(f"Cannot use the device {device!r}. There is cpu, and torch sees {gpus} CUDA GPUs.") from error
     return chosen
 
 

@@ -30,9 +30,12 @@ class Side:
             raise ValueError(f"{image.name} is blank: every voxel is {float(low):g}.")
         if sorted(image.grid.shape)[1] < _LEAST_SIDE:
             raise ValueError(f"{image.name} is too small to register: its shape is {image.grid.shape}.")
+        region = None if mask is None else read_image(mask, f"the {role} mask")
+        if region is not None and not region.finite.any():
+            raise ValueError(f"The mask {region.name} is empty.")
         return cls(
             image,
-            None if mask is None else read_image(mask, f"the {role} mask"),
+            region,
             None if labels is None else read_labels(labels, image),
             None if points is None else read_points(points, image.grid, space),
             tuple(str(path) for path in (source, mask, labels, points) if isinstance(path, str | PathLike)),

@@ -1,5 +1,7 @@
 """Rigid and affine pre-alignment: an exhaustive search over shifts, then a descent on the features' mismatch."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from scipy.fft import next_fast_len
@@ -19,12 +21,31 @@ _SEARCH_SIDE = 20  # voxels across the smaller scan in the search over shifts
 _DESCENT_SIDES = (24, 48)
 _EXACT_SIDE = 96
 _ROUNDS = 4
+_ZOOM = 1.3
+_THIN = 1.5  # voxels of spread; an overlap under about five voxels thick shows nothing of stretch across it
 _LARGEST_STEP = 0.4  # of one round, as a strain, an angle or a share of the radius
 _TRIAL_ANGLE = np.radians(30)
 _LEAST_OVERLAP = 0.2  # of the smaller scan
 
 
-def find_start(fixed: Scan, moving: Scan) -> np.ndarray:
+def align(fixed: Scan, moving: Scan, start: np.ndarray | None, rigid: bool, exact: bool = False) -> np.ndarray:
+    """The affine from fixed to moving points. Without a `start` one is sought; the headers stand if better.
+
+    `exact` adds rounds at full detail, for when nothing deformable follows.
+    """
+    if start is not None:
+        return _descend(fixed, moving, start, rigid, exact)
+    candidates = [np.eye(4), _descend(fixed, moving, _find_start(fixed, moving), rigid, exact)]
+    scale = _side(moving.grid) / _side(fixed.grid)
+    if fixed.grid.spatial_dims == 2 and not rigid and not 1 / _ZOOM < scale < _ZOOM:
+        # A picture's pixel size is often only a print setting, so the two may show the same view.
+        zoom = np.diag([scale, scale, 1, 1])
+        zoomed = replace(moving, grid=moved(moving.grid, np.linalg.inv(zoom)))
+        candidates.append(zoom @ align(fixed, zoomed, None, rigid, exact))
+    return max(candidates, key=lambda affine: _agreement(fixed, moving, affine))
+
+
+def _find_start(fixed: Scan, moving: Scan) -> np.ndarray:
     """The best of every shift, at a few rotations. It ignores the origins, which may be far apart."""
     spacing = min(_side(fixed.grid), _side(moving.grid)) / _SEARCH_SIDE
     fixed, moving = fixed.no_finer_than(spacing / 2), moving.no_finer_than(spacing / 2)
@@ -42,8 +63,8 @@ def find_start(fixed: Scan, moving: Scan) -> np.ndarray:
     return max(starts, key=lambda start: start[0])[1]
 
 
-def descend(fixed: Scan, moving: Scan, affine: np.ndarray, rigid: bool, exact: bool = False) -> np.ndarray:
-    """Improves `affine`, coarse to fine. `exact` adds rounds at full detail, for when nothing deformable follows."""
+def _descend(fixed: Scan, moving: Scan, affine: np.ndarray, rigid: bool, exact: bool) -> np.ndarray:
+    """Improves `affine`, coarse to fine."""
     side = min(_side(fixed.grid), _side(moving.grid))
     for count, only_rigid in [
         (_DESCENT_SIDES[0], True),
@@ -62,12 +83,15 @@ def descend(fixed: Scan, moving: Scan, affine: np.ndarray, rigid: bool, exact: b
     return affine
 
 
-def agreement(fixed: Scan, moving: Scan, affine: np.ndarray) -> float:
+def _agreement(fixed: Scan, moving: Scan, affine: np.ndarray) -> float:
     """The correlation of coarse features where the scans overlap, discounted where that is little."""
     level = fixed.no_finer_than(min(_side(fixed.grid), _side(moving.grid)) / _DESCENT_SIDES[-1])
     view = moving.on(level.grid, affine)
     weight = level.weight * view.weight
-    volumes = [float(scan.weight.sum()) * np.prod(scan.grid.spacing) for scan in (level, moving)]
+    volumes = [
+        float(scan.weight.sum()) * abs(np.linalg.det(placed.affine))
+        for scan, placed in ((level, level.grid), (moving, moved(moving.grid, np.linalg.inv(affine))))
+    ]
     overlap = float(weight.sum()) * np.prod(level.grid.spacing) / min(volumes)
     ours, theirs = (mind_features(scan.values, level.grid) for scan in (level, view))
     return correlation(ours, theirs, weight) * min(1, overlap) ** 0.5
@@ -144,9 +168,16 @@ def _fit(fixed: Tensor, moving: Tensor, weight: Tensor, grid: Grid, rigid: bool)
         free[grid.slice_axis, :3] = free[:, grid.slice_axis] = 0
         free[grid.slice_axis, 3] = grid.shape[grid.slice_axis] > 1
 
+    places = voxel_positions(np.eye(4), grid.shape, fixed).reshape(-1, 3)
+    variances, directions = np.linalg.eigh(
+        torch.cov(places.T, correction=0, aweights=share[:, 0]).double().cpu().numpy()
+    )
+    across = np.linalg.qr(to_voxels[:3, :3] @ directions[:, variances < _THIN**2]).Q
+    along = torch.from_numpy(np.eye(3) - across @ across.T)
+
     def matrix_of(parameters: Tensor) -> Tensor:
         change = _LARGEST_STEP * torch.tanh(parameters.view(3, 4) / 12) * torch.from_numpy(free)
-        linear = change[:, :3] - change[:, :3].T if rigid else change[:, :3]
+        linear = change[:, :3] - change[:, :3].T if rigid else change[:, :3] @ along
         return torch.cat([torch.linalg.matrix_exp(linear), change[:, 3:]], dim=1)
 
     def cost(values: np.ndarray) -> tuple[float, np.ndarray]:

@@ -29,6 +29,8 @@ ALL_LEVELS = Level(3, 4, 30), Level(2, 2, 24), Level(1, 2, 40)
 FINEST_LEVEL = ALL_LEVELS[-1:]
 _STIFFNESS = 0.17
 _STEP = 0.5  # in feature voxels
+_FAINT_GRADIENT = 1e-3
+_PERFECT = 1e-6
 _LEAST_DETERMINANT = 0.1  # at the nodes; the margin keeps the interpolated field from folding between them
 
 
@@ -60,13 +62,16 @@ def _descend(pair: FeaturePair, level: Level, start: Tensor, weight: Tensor, smo
     field = start
     for step in range(level.steps):
         fixed, matrix = views[step % len(views)]
-        gradient = mismatch(fixed, features.moving, field * to_features, matrix)[1].mul_(pull)
+        errors, gradient = mismatch(fixed, features.moving, field * to_features, matrix)
+        if step == 0 and errors.max() < _PERFECT:  # Adam would blow rounding errors up into whole steps
+            break
+        gradient.mul_(pull)
         _add_strain_gradient(gradient, field * stiffness, lengths)
         gradient = gaussian_blur(gradient, sigma)
         mean.lerp_(gradient, max(0.1, 1 / (step + 1)))
         square.lerp_(gradient.square_(), max(0.02, 1 / (step + 1)))
         rate = _STEP * level.detail / level.node * min(1, 2.5 * (1 - step / level.steps))
-        change.addcdiv_(mean, square.sqrt().add_(1e-3), value=-rate)
+        change.addcdiv_(mean, square.sqrt().add_(_FAINT_GRADIENT), value=-rate)
         field = torch.addcmul(start, gaussian_blur(change, sigma), coverage)
     return field
 

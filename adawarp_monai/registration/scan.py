@@ -15,6 +15,7 @@ from adawarp_monai.ops.intensity import tissue_range
 from adawarp_monai.ops.sampling import shrink
 
 _WORKING_VOXELS = 3e6
+_BELOW_AIR = -1500  # scanners mark what lies outside their field of view with such values
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,14 +33,16 @@ class Scan:
         grid = small.canonical()
         values = resample(shrink(image.finite, small.shape), small, grid)
         weight = torch.ones_like(values)
-        if image.has_gaps:
-            known = resample(shrink(image.tensor.isfinite(), small.shape), small, grid)
-            weight = known * box_mean(known, 5) ** 8  # features near a gap describe its edge, not the tissue
+        known = image.tensor.isfinite() if image.has_gaps else None
+        if image.is_ct and values.min() < _BELOW_AIR:
+            known = image.tensor > _BELOW_AIR
+        if known is not None:
+            share = resample(shrink(known, small.shape), small, grid)
+            weight = share * box_mean(share, 5) ** 8  # features near a gap describe its edge, not the tissue
         if mask is not None:
             weight = weight * resample((mask.finite != 0).float(), mask.grid, grid, fill=0)
             if not weight.any():
-                raise ValueError(f"The mask {mask.name} is empty, or does not overlap {image.name}.")
-        # Scanners mark the corners outside their field of view with values far below air.
+                raise ValueError(f"The mask {mask.name} does not overlap {image.name}.")
         low, high = tissue_range(values.clamp_min(-1000) if image.is_ct else values, 99.0)
         if high <= low:
             raise ValueError(f"{image.name} is blank: its voxels all have one value.")

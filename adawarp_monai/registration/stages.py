@@ -5,13 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-import torch
+from torch import Tensor
 
 from adawarp_monai.geometry.field import Field
 from adawarp_monai.geometry.transform import Transform, moved
 from adawarp_monai.io.itk_transforms import read_affine
 from adawarp_monai.networks.inference import pick_device
-from adawarp_monai.ops.intensity import correlation
 from adawarp_monai.registration import prealign
 from adawarp_monai.registration.features import FeaturePair, mind_features
 from adawarp_monai.registration.inputs import Side
@@ -19,10 +18,9 @@ from adawarp_monai.registration.refine import ALL_LEVELS, FINEST_LEVEL, refine
 from adawarp_monai.registration.scan import Scan
 from adawarp_monai.registration.search import search
 from adawarp_monai.registration.settings import Settings
+from adawarp_monai.registration.visits import align_visits
 
-_STILL_BACKGROUND = 0.85  # intensity correlation above which two scans clearly share a table position
 _CROSS_CONTRAST_CAUTION = 2  # edges that only one contrast shows would otherwise be bent onto others
-_CLEAR_GAIN = 0.15  # in agreement; a beating heart alone never gives pre-alignment this much
 
 
 class Stages:
@@ -66,34 +64,22 @@ class Stages:
         return FeaturePair.of(fixed, moving, self.settings.features or mind_features)
 
     def _align(self) -> None:
-        kind = self.settings.transform
-        if self.settings.initial is None:
-            self.affine = prealign.find_start(*self._scans)
-        self.affine = prealign.descend(*self._scans, self.affine, kind == "rigid", exact=kind != "deformable")
+        kind, start = self.settings.transform, None if self.settings.initial is None else self.affine
+        self.affine = prealign.align(*self._scans, start, kind == "rigid", exact=kind != "deformable")
 
     def _predict(self) -> None:
-        pair = self._prepared() if self.settings.initial is not None else self._prepared_across_visits()
-        self.deformation = self.model.predict(pair, self.model.preprocessing.working_grid(self.sides[0].image.grid))
-
-    def _prepared(self) -> torch.Tensor:
         fixed, moving = (side.image for side in self.sides)
-        if (self.affine != np.eye(4)).any():
-            moving = replace(moving, grid=moved(moving.grid, np.linalg.inv(self.affine)))
-        return self.model.prepare(fixed, moving).to(self.device)
 
-    def _prepared_across_visits(self) -> torch.Tensor:
-        """Pre-aligns rigidly, except frames of one cine, where that would take part of the beat for patient motion."""
-        fixed, moving = (side.image.grid for side in self.sides)
-        if np.abs(fixed.centre - moving.centre).max() < fixed.spacing.min():
-            pair = self._prepared()
-            sparse = pair[:, :, ::4, ::4]
-            if correlation(sparse[:, :1], sparse[:, 1:], torch.ones_like(sparse[:, :1])) > _STILL_BACKGROUND:
-                return pair
-        found = prealign.descend(*self._scans, prealign.find_start(*self._scans), rigid=True)
-        gain = prealign.agreement(*self._scans, found) - prealign.agreement(*self._scans, self.affine)
-        if gain > (_CLEAR_GAIN if fixed.canonical().matches(moving.canonical()) else 0.01):
-            self.affine = found
-        return self._prepared()
+        def prepare(affine: np.ndarray) -> Tensor:
+            if np.array_equal(affine, np.eye(4)):
+                return self.model.prepare(fixed, moving)
+            return self.model.prepare(fixed, replace(moving, grid=moved(moving.grid, np.linalg.inv(affine))))
+
+        if self.settings.initial is None:
+            self.affine, pair = align_visits(fixed, moving, prepare)
+        else:
+            pair = prepare(self.affine)
+        self.deformation = self.model.predict(pair.to(self.device), self.model.preprocessing.working_grid(fixed.grid))
 
     def _search(self) -> None:
         self._try_intensities()

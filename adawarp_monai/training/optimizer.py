@@ -67,5 +67,5 @@ def warm_then_decay(
 ) -> torch.optim.lr_scheduler.LambdaLR:
     """A linear warm-up, then polynomial decay to zero."""
     return torch.optim.lr_scheduler.LambdaLR(
-        optimizer, lambda step: min(1, (step + 1) / max(1, warm_up)) * max(0, 1 - step / steps) ** power
+        optimizer, lambda step: min(1, (step + 1) / max(1, warm_up)) * max(0, 1 - step / max(1, steps)) ** power
     )

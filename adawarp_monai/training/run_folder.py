@@ -33,7 +33,7 @@ class RunFolder:
         network: whose bare weights become `models/model.pt`.
         state: all else that must be saved to resume, by name.
         evaluator: its key metric chooses the best weights.
-        validate_every: in epochs. The last epoch is always validated.
+        validate_every: in epochs. The first and last are always validated.
         trained_on: the data's name, for `metadata.json`.
     """
 
@@ -59,6 +59,8 @@ class RunFolder:
             raise ValueError(f"output_dir {self.folder} is a bundle, whose weights training never replaces.")
 
     def attach(self, trainer: Engine) -> None:
+        if min(trainer.state.max_epochs or 0, self.validate_every) < 1:
+            raise ValueError("epochs and validate_every must be at least 1.")
         self.state["trainer"] = trainer
         self.resumed = self._resume(trainer)
         if not self.resumed:
@@ -92,12 +94,7 @@ class RunFolder:
 
     def _finish_epoch(self, trainer: Any) -> None:
         epoch, epochs, figures = trainer.state.epoch, trainer.state.max_epochs, ""
-        if not self.resumed:
-            for earlier in (WEIGHTS, _CHECKPOINT):
-                (self.folder / earlier).unlink(missing_ok=True)
-            self._write_configs()
-            self.resumed = True
-        if epoch % self.validate_every == 0 or epoch == epochs:
+        if epoch in (1, epochs) or epoch % self.validate_every == 0:  # the first, so that the folder always has a model
             figures = "  validation " + ", ".join(
                 f"{name} {value:.4f}" for name, value in self._validate(epoch).items()
             )
@@ -111,6 +108,11 @@ class RunFolder:
     def _validate(self, epoch: int) -> dict[str, float]:
         self.evaluator.run(epoch)
         figures = {name: float(value) for name, value in self.evaluator.state.metrics.items()}
+        if not self.resumed:
+            for earlier in (WEIGHTS, _CHECKPOINT):
+                (self.folder / earlier).unlink(missing_ok=True)
+            self._write_configs()
+            self.resumed = True
         if figures[self.evaluator.state.key_metric_name] > self.best:
             self.best = figures[self.evaluator.state.key_metric_name]
             self._save(WEIGHTS, {name: weight.cpu() for name, weight in self.network.state_dict().items()})

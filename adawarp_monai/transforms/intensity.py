@@ -5,6 +5,7 @@ from typing import Any
 
 from monai.config import KeysCollection
 from monai.transforms import InvertibleTransform, MapTransform, ScaleIntensityRange
+from monai.utils import TraceKeys
 
 
 class ClipHounsfield(ScaleIntensityRange, InvertibleTransform):
@@ -15,8 +16,16 @@ class ClipHounsfield(ScaleIntensityRange, InvertibleTransform):
             raise ValueError(f"The window needs low < high, got [{low}, {high}].")
         super().__init__(a_min=low, a_max=high, b_min=0.0, b_max=1.0, clip=True)
 
+    def __call__(self, img: Any) -> Any:
+        result: Any = super().__call__(img)
+        self.push_transform(result, extra_info={"mode": "bilinear"})  # `Invertd` makes it nearest for labels
+        return result
+
     def inverse(self, data: Any) -> Any:
         """Back to HU. What was clipped stays at the window's ends."""
+        data = data.clone()
+        if self.pop_transform(data)[TraceKeys.EXTRA_INFO]["mode"] == "nearest":
+            return data
         return data * (self.a_max - self.a_min) + self.a_min
 
 

@@ -6,7 +6,6 @@ from monai.utils import MetaKeys, SpaceKeys
 from torch import Tensor
 
 from adawarp_monai.geometry.grid import RAS_TO_LPS, Grid
-from adawarp_monai.geometry.image import Image
 
 
 def grid_of(tensor: Tensor) -> Grid:
@@ -17,13 +16,6 @@ def grid_of(tensor: Tensor) -> Grid:
     grid = Grid.of(tensor.shape[1:], tensor.affine.cpu().numpy())
     in_lps = tensor.meta.get(MetaKeys.SPACE) == SpaceKeys.LPS
     return Grid(grid.shape, RAS_TO_LPS @ grid.affine, grid.spatial_dims) if in_lps else grid
-
-
-def to_image(tensor: MetaTensor, name: str = "image") -> Image:
-    if tensor.shape[0] != 1:
-        raise ValueError(f"{name} must have one channel, first, but its shape is {tuple(tensor.shape)}.")
-    grid = grid_of(tensor)
-    return Image(tensor.get_array().reshape(grid.shape), grid, str(tensor.meta.get("filename_or_obj", name)))
 
 
 def to_metatensor(values: Tensor, grid: Grid, name: str = "image") -> MetaTensor:

@@ -8,7 +8,7 @@ import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
 from monai.transforms import InvertibleTransform, MapTransform
-from monai.utils import MetaKeys, SpaceKeys, TraceKeys, ensure_tuple
+from monai.utils import MetaKeys, SpaceKeys, TraceKeys, ensure_tuple, fall_back_tuple
 from torch import Tensor
 
 from adawarp_monai.geometry.field import Field
@@ -31,17 +31,23 @@ class _PairTransform(InvertibleTransform):
         return self.move(fixed, grid, kind), self.move(moving, grid, kind)
 
     def move(self, tensor: Tensor, grid: Grid, kind: Kind) -> MetaTensor:
-        source, result = grid_of(tensor), _moved(tensor, grid, kind)
-        history = {"shape": list(tensor.shape[1:]), "affine": source.affine.tolist(), "kind": kind}
-        self.push_transform(result, extra_info=history)
+        result = _moved(tensor, grid, kind)
+        history = {"shape": list(tensor.shape), "affine": grid_of(tensor).affine.tolist(), "kind": kind}
+        self.push_transform(result, extra_info=history | {"mode": "bilinear"})  # `Invertd` may change the mode
         return result
 
     def inverse(self, data: MetaTensor, kind: Kind | None = None) -> MetaTensor:
         """Back on the original grid. Give `kind` for a prediction that borrowed an image's `applied_operations`."""
         data = data.clone()
         history = self.pop_transform(data)[TraceKeys.EXTRA_INFO]
-        grid = Grid.of([int(n) for n in history["shape"]], np.array(history["affine"], float))
-        return _moved(data, grid, kind or history["kind"])
+        (channels, *shape), kind = (int(n) for n in history["shape"]), kind or history["kind"]
+        if kind == "image" and channels != len(data) == len(shape):
+            raise ValueError(
+                f"A tensor of {len(data)} channels is being inverted as an image, which is wrong for a field. "
+                "Put a field under the key 'field' and call the pipeline's own inverse(), or pass kind='field'."
+            )
+        kind = "label" if kind == "image" and history["mode"] == "nearest" else kind
+        return _moved(data, Grid.of(shape, np.array(history["affine"], float)), kind)
 
 
 class ResamplePair(_PairTransform):
@@ -58,14 +64,14 @@ class ResamplePair(_PairTransform):
 
 
 class CropOrPadPair(_PairTransform):
-    """Both images to `spatial_size` voxels about the fixed image's centre, padded with zeros."""
+    """Both images to `spatial_size` voxels about the fixed image's centre, padded with zeros. -1 keeps an axis."""
 
     def __init__(self, spatial_size: int | Sequence[int]) -> None:
         super().__init__()
         self.spatial_size = spatial_size
 
     def target_grid(self, fixed: Grid) -> Grid:
-        return fixed.centred((*per_axis(self.spatial_size, fixed.spatial_dims, "spatial_size"), 1)[:3])
+        return fixed.centred((*fall_back_tuple(self.spatial_size, fixed.shape[: fixed.spatial_dims]), 1)[:3])
 
 
 class _PairTransformd(MapTransform, InvertibleTransform):
@@ -94,7 +100,7 @@ class _PairTransformd(MapTransform, InvertibleTransform):
             tensor = data[key]
             if not getattr(tensor, "applied_operations", None):
                 fixed = data[self.keys[0]]
-                tensor = MetaTensor(plain(tensor), meta=fixed.meta, applied_operations=fixed.applied_operations)
+                tensor = MetaTensor(plain(tensor), meta=fixed.meta, applied_operations=fixed.applied_operations[-1:])
             result[key] = self.transform.inverse(tensor, self.kinds[key])
         return result
 
@@ -127,6 +133,7 @@ class CropOrPadPaird(_PairTransformd):
 
 
 def _moved(tensor: Tensor, grid: Grid, kind: Kind) -> MetaTensor:
+    tensor = tensor if isinstance(tensor, MetaTensor) else MetaTensor(tensor)
     source, matrix = grid_of(tensor), grid.indices_in(grid_of(tensor))
     values = plain(tensor).reshape(1, -1, *source.shape)
     if kind == "field":
@@ -135,9 +142,7 @@ def _moved(tensor: Tensor, grid: Grid, kind: Kind) -> MetaTensor:
         exact = kind == "label" or np.array_equal(matrix, matrix.round())  # a crop keeps values and type
         moved = resample(values, source, grid, mode="nearest" if exact else "linear", fill=0)
     result = MetaTensor(moved.reshape(-1, *grid.shape[: grid.spatial_dims]))
-    if isinstance(tensor, MetaTensor):
-        result.copy_meta_from(tensor, copy_attr=True)
-        result.meta = dict(result.meta)
+    result.copy_meta_from(tensor, copy_attr=True)
     in_lps = result.meta.get(MetaKeys.SPACE) == SpaceKeys.LPS
     result.affine = torch.as_tensor(RAS_TO_LPS @ grid.affine if in_lps else grid.affine)
     return result

@@ -111,7 +111,9 @@ def load_model(name_or_folder: str | PathLike[str] | Model) -> Model:
         else Path(name_or_folder)
     )
     if not root.is_dir():
-        raise FileNotFoundError(f"No model {str(name_or_folder)!r}: give a folder, or one of {', '.join(shipped)}.")
+        raise FileNotFoundError(
+            f"No model {str(name_or_folder)!r}: give a folder, or as a string one of {', '.join(shipped)}."
+        )
     files = root / WEIGHTS, _config(root, "inference.json"), _config(root, "metadata.json")
     if missing := [path for path in files if not path.is_file()]:
         raise FileNotFoundError(f"{missing[0]} is missing, so {root} is not a trained model.")

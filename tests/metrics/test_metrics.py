@@ -7,7 +7,7 @@ from monai.data import MetaTensor
 from monai.metrics import compute_dice, compute_hausdorff_distance
 from monai.networks import one_hot
 
-from adawarp_monai import FoldedShareMetric, HD95Metric, LabelDiceHandler, LabelDiceMetric, SDLogJMetric
+from adawarp_monai import FoldedShareMetric, HD95Metric, LabelDiceHandler, LabelDiceMetric, SDLogJHandler, SDLogJMetric
 from adawarp_monai.datasets.phantoms import SPACING, phantom_case
 from adawarp_monai.metrics.overlap import dice_by_label, hd95_by_label
 from tests.helpers import oblique_affine
@@ -64,3 +64,15 @@ def test_a_handler_averages_over_an_engines_cases():
     LabelDiceHandler([1, 2, 3]).attach(engine, "dice")
     expected = np.mean([dice_by_label(a.numpy(), b.numpy(), [1, 2, 3]) for a, b in pairs])
     assert engine.run(pairs).metrics["dice"] == pytest.approx(expected)
+
+
+def test_a_lost_label_never_gets_the_best_hd95():
+    metric, (_, truth) = HD95Metric([1], SPACING), label_pair(0)
+    metric(truth * 0, truth)
+    assert metric.aggregate().isnan()
+
+
+def test_a_field_handler_needs_no_labels():
+    fields, engine = torch.randn(2, 1, 3, 7, 7, 7), Engine(lambda _, batch: batch)
+    SDLogJHandler().attach(engine, "sdlogj")
+    assert engine.run(list(fields)).metrics["sdlogj"] == pytest.approx(float(SDLogJMetric()(fields[:, 0]).mean()))

@@ -81,14 +81,16 @@ def test_any_stack_works(slices, thickness):
     assert dice(ada.register(case["fixed"], case["moving"], "acdc").field, case) > before + 0.1
 
 
-@pytest.mark.parametrize("where", ["header", "voxels"])
+@pytest.mark.parametrize("where", ["header", "voxels", "padded"])
 def test_another_visit_is_prealigned(plain, where):
     shift, case = np.eye(4), dict(CASE)
     shift[:3, 3] = (140, -60, 20) if where == "header" else (27, -18, 0)
     for key in ("moving", "moving_label"):
         case[key] = Image(CASE[key].array, moved(GRID, shift))
         case[key] = case[key] if where == "header" else on(GRID, case[key], "nearest")
-    result = ada.register(case["fixed"], case["moving"], "acdc")
+    grid = GRID.window((0, 0, 0), (200, 170, GRID.shape[2]))
+    images = [on(grid, case[side]) if where == "padded" else case[side] for side in ("fixed", "moving")]
+    result = ada.register(*images, "acdc")
     assert dice(result.field, case) > dice(plain.field) - 0.04
 
 

@@ -5,6 +5,7 @@ import json
 import itk
 import nibabel as nib
 import numpy as np
+import PIL.Image
 import pytest
 import torch
 from scipy import ndimage
@@ -125,6 +126,34 @@ def test_masked_and_nan_voxels_do_not_count(how):
     assert np.isfinite(result.warped.array).all()
 
 
+def test_an_image_registered_to_itself_stays_put():
+    assert ada.register(organs(GRID), organs(GRID)).field.tensor.abs().max() < 0.1
+
+
+def test_a_scanners_padding_is_not_anatomy():
+    ct = Image(np.where(organs(GRID).array > 50, organs(GRID).array / 2 - 150, -1000), GRID)
+    padded = Image(np.where(np.indices(GRID.shape)[0] > 12, ct.array, -3024), GRID)
+    points = tissue_points(organs(GRID))
+    assert mean_error(ada.register(padded, ct).field, points, points) < 0.5
+
+
+def test_a_thin_slab_is_not_stretched():
+    fixed, far = organs(GRID), rigid((0, 0, 0), (9, 4, -6))
+    slab = Image(fixed.array[:, :, 17:20], moved(GRID.window((0, 0, 17), (44, 52, 3)), far))
+    assert np.linalg.svd(ada.register(fixed, slab).affine[:3, :3])[1] == pytest.approx(1, abs=0.05)
+
+
+def test_pictures_with_other_print_settings_and_palette_labels(tmp_path):
+    pixels = (organs(Grid((90, 77, 1), np.eye(4), 2)).array[..., 0].T / 3).astype(np.uint8)
+    labels = PIL.Image.fromarray(pixels // 90)
+    labels.putpalette([0, 0, 0, 255, 0, 0, 0, 255, 0])
+    labels.save(tmp_path / "labels.png")
+    PIL.Image.fromarray(pixels).save(tmp_path / "moving.png")
+    PIL.Image.fromarray(pixels).save(tmp_path / "fixed.tif", dpi=(72, 72))
+    result = ada.register(tmp_path / "fixed.tif", tmp_path / "moving.png", moving_labels=tmp_path / "labels.png")
+    assert (pixels // 90 == result.warped_labels.maps["labels"].array[..., 0].T).mean() > 0.99
+
+
 def test_every_run_is_the_same_and_the_options_act():
     pair, seen = bent_pair()[:2], []
     plain = ada.register(*pair).field.tensor
@@ -200,6 +229,7 @@ def test_itk_reproduces_every_output(tmp_path):
         ({"smoothness": 0}, "positive"),
         ({"model": "acdc", "transform": "rigid"}, "deformable"),
         ({"model": "acdcc"}, "one of acdc"),
+        ({"device": "xla"}, "Cannot use the device"),
     ],
 )
 def test_bad_input_is_named(options, message):

@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 import torch
 from monai.data import MetaTensor
-from monai.transforms import Compose, Orientation, ResizeWithPadOrCrop
+from monai.transforms import Compose, Invertd, Orientation, ResizeWithPadOrCrop
 
 from adawarp_monai import ClipHounsfieldd, CropOrPadPair, CropOrPadPaird, Preprocessing, ResamplePair, ResamplePaird
 from adawarp_monai.datasets.phantoms import phantom_case
 from adawarp_monai.geometry.image import Image
-from adawarp_monai.transforms.metatensors import to_image
+from adawarp_monai.io.images import read_image
 from tests.helpers import oblique_affine
 
 SHAPE = (20, 17, 12)
@@ -71,9 +71,25 @@ def test_preprocessing_ignores_storage_order_scale_and_hot_voxels():
     scan, steps = phantom_case(0)["fixed"], Preprocessing((1.5, 1.5, 10), thick_slices=True)
     array = 700 * scan.array
     array[40, 40, 2] = 1e6
-    other = to_image(Orientation("IRA", labels=None)(MetaTensor(torch.from_numpy(array)[None], scan.grid.affine)))
+    other = read_image(Orientation("IRA", labels=None)(MetaTensor(torch.from_numpy(array)[None], scan.grid.affine)))
     grid = steps.working_grid(other.grid)
     assert grid.matches(steps.working_grid(scan.grid))
     assert (steps.prepare(other, grid) - steps.prepare(scan, grid)).abs().mean() < 2e-3
     with pytest.raises(ValueError, match="flat is blank"):
         steps.prepare(Image(np.ones_like(array), scan.grid, "flat"), grid)
+
+
+def test_invertd_returns_labels_as_labels_and_refuses_a_field():
+    image = MetaTensor(300 * torch.randn(1, *SHAPE), oblique_affine())
+    steps = Compose([ResamplePaird(spacing=2), ClipHounsfieldd(), CropOrPadPaird(spatial_size=(12, 8, -1))])
+    result = steps({"fixed": image, "moving": np.asarray(image)})
+    labels = MetaTensor(torch.randint(0, 3, result["fixed"].shape).float())
+    restored = Invertd("pred", steps, orig_keys="fixed", nearest_interp=True)(result | {"pred": labels})["pred"]
+    assert (restored.shape, restored.unique().tolist()) == (image.shape, [0, 1, 2])
+    field = MetaTensor(torch.ones(3, *labels.shape[1:]))
+    with pytest.raises(RuntimeError) as caught:
+        Invertd("pred", steps, orig_keys="fixed", nearest_interp=False)(result | {"pred": field})
+    assert "wrong for a field" in str(caught.value.__cause__)
+    assert steps.inverse(result | {"field": field})["field"][:, 0, 0, 0].tolist() == pytest.approx(
+        [20 / 13, 17 / 8, 12 / 13]
+    )
