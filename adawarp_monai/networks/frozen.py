@@ -10,13 +10,13 @@ from adawarp_monai.networks.blocks.grid_convolution import GridConv
 from adawarp_monai.ops.tensors import channels_last
 
 
-class _PackedConv(nn.Module):
-    """Weights cast and laid out for oneDNN once, not at every call, with any ReLU that follows fused in."""
+class _FusedConv(nn.Module):
+    """Weights cast once, not at every call, with any ReLU that follows done in the same pass."""
 
     def __init__(self, conv: Conv, dtype: torch.dtype, relu: bool) -> None:
         super().__init__()
         geometry = conv.padding, conv.stride, [1] * len(conv.stride), 1
-        self.weight = torch.ops.mkldnn._reorder_convolution_weight(conv.weight.detach().to(dtype), *geometry)
+        self.weight = conv.weight.detach().to(dtype)
         self.settings: tuple[object, ...] = (
             conv.bias.detach().to(dtype),
             *geometry,
@@ -31,7 +31,7 @@ class _PackedConv(nn.Module):
 
 
 def freeze(network: nn.Module, dtype: torch.dtype) -> nn.Module:
-    """The same function as `network` under an autocast to `dtype`. It uses the operators of torch's own compiler."""
+    """The same function as `network` under an autocast to `dtype`. It uses an operator of torch's own compiler."""
     if not torch.backends.mkldnn.is_available() or (
         dtype == torch.bfloat16 and not torch.ops.mkldnn._is_mkldnn_bf16_supported()
     ):
@@ -45,5 +45,5 @@ def freeze(network: nn.Module, dtype: torch.dtype) -> nn.Module:
     for parent in list(network.modules()):
         for name, child in parent.named_children():
             if isinstance(child, Conv):
-                setattr(parent, name, _PackedConv(child, dtype, child in rectified))
+                setattr(parent, name, _FusedConv(child, dtype, child in rectified))
     return network

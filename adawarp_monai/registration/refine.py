@@ -29,7 +29,7 @@ ALL_LEVELS = Level(3, 4, 30), Level(2, 2, 24), Level(1, 2, 40)
 FINEST_LEVEL = ALL_LEVELS[-1:]
 _STIFFNESS = 0.17
 _STEP = 0.5  # in feature voxels
-_FAINT_GRADIENT = 1e-3
+_FAINT_GRADIENT = 1e-2  # below this, steps shrink with the gradient
 _PERFECT = 1e-6
 _LEAST_DETERMINANT = 0.1  # at the nodes; the margin keeps the interpolated field from folding between them
 

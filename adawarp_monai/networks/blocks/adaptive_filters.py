@@ -1,6 +1,7 @@
 """Learnable filters of the form `filter(features, guide)`: the bilateral one, and the paper's controls."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -27,6 +28,7 @@ class BilateralGridBlock(nn.Module):
     ) -> None:
         super().__init__()
         self.splat = BilateralSplat(spatial_dims, spatial_rate, range_bins)
+        self.in_channels = in_channels
         self.blur = nn.Sequential(
             GridConvBlock(spatial_dims, in_channels, out_channels, norm, factorised),
             GridConvBlock(spatial_dims, out_channels, out_channels, norm, factorised),
@@ -44,20 +46,14 @@ class BilateralGridBlock(nn.Module):
 
 
 class DeepBilateralGridBlock(BilateralGridBlock):
-    """DeBG: the range axis is made by reshaping channels, so the guide plays no part until the slice."""
+    """DeBG: the range axis is made by reshaping channels, so the guide plays no part until the slice.
 
-    def __init__(
-        self,
-        spatial_dims: int,
-        in_channels: int,
-        out_channels: int,
-        spatial_rate: float | Sequence[float] = 8,
-        range_bins: int = 8,
-        norm: Norm = None,
-        factorised: bool = True,
-    ) -> None:
-        super().__init__(spatial_dims, in_channels, out_channels, spatial_rate, range_bins, norm, factorised)
-        self.expand = Conv(in_channels, in_channels * range_bins, (1,) * spatial_dims)
+    It takes `BilateralGridBlock`'s arguments.
+    """
+
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        super().__init__(*arguments, **named)
+        self.expand = Conv(self.in_channels, self.in_channels * self.splat.bins[0], (1,) * len(self.splat.rates))
 
     def to_grid(self, x: Tensor, guide: Tensor) -> Tensor:
         rates, flat = self.splat.rates, guide.detach()

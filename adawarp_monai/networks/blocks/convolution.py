@@ -1,5 +1,6 @@
 """Convolution blocks for images."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Literal
@@ -66,7 +67,10 @@ def space_to_depth(x: Tensor, factors: Sequence[int]) -> Tensor:
     dims, coarse = len(factors), [n // factor for n, factor in zip(x.shape[2:], factors, strict=True)]
     blocks = x.reshape(*x.shape[:2], *[n for pair in zip(coarse, factors, strict=True) for n in pair])
     order = [0, *range(2, 2 + 2 * dims, 2), *range(3, 2 + 2 * dims, 2), 1]
-    return blocks.permute(order).reshape(x.shape[0], *coarse, -1).movedim(-1, 1)
+    blocks = blocks.permute(order)
+    # One strided copy for each place in the block is several times faster than one copy over all these axes.
+    places = [blocks[(..., *place, slice(None))] for place in itertools.product(*map(range, factors))]
+    return torch.cat(places, dim=-1).movedim(-1, 1)
 
 
 def depth_to_space(x: Tensor, factors: Sequence[int]) -> Tensor:
