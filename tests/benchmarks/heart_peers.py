@@ -2,6 +2,7 @@
 
 import csv
 import json
+import math
 
 import numpy as np
 import surface_distance
@@ -25,10 +26,10 @@ def seconds_spent(folder):
 
 
 def trained_for_the_same_time():
-    """VoxelMorph gets our data, loss and optimiser, and as many epochs as fit in the time of our short run."""
+    """VoxelMorph gets our data, loss and optimiser, and enough epochs to fill the time of our short run."""
     ours = train("timed_adacost", [], epochs=SHORT_EPOCHS, validate_every=SHORT_EPOCHS)
-    epochs = round(seconds_spent(ours) / seconds_spent(train("timed_voxelmorph_trial", [], epochs=1, **VOXELMORPH)))
-    return ours, train("timed_voxelmorph", [], epochs=max(1, epochs), validate_every=epochs, **VOXELMORPH)
+    epochs = math.ceil(seconds_spent(ours) / seconds_spent(train("timed_voxelmorph_trial", [], epochs=1, **VOXELMORPH)))
+    return ours, train("timed_voxelmorph", [], epochs=epochs, validate_every=epochs, **VOXELMORPH)
 
 
 def deepmind_hd95(output):
