@@ -24,6 +24,8 @@ class SliceStackAugmentation:
         labels: the label values that become masks.
         strength: scales the changes of pose and intensity. At 0 the sample is a plain central crop.
         saturation: the percentile of each pair above which the loss sees no contrast.
+        trim: the chance of dropping one or two of the first slices. Otherwise a network learns that whatever ends a
+            stack is an atrium.
     """
 
     def __init__(
@@ -32,12 +34,16 @@ class SliceStackAugmentation:
         labels: Sequence[int] = (),
         strength: float = 1.0,
         saturation: float = 100.0,
+        trim: float = 0.0,
     ) -> None:
-        self.crop_size, self.labels, self.strength, self.saturation = crop_size, labels, strength, saturation
+        self.crop_size, self.labels, self.strength = crop_size, labels, strength
+        self.saturation, self.trim = saturation, trim
 
     def __call__(self, case: Mapping[str, Any], rng: np.random.Generator, posed: bool = False) -> dict[str, Tensor]:
         """A `posed` case, such as a phantom, already has a random pose and the size of the crop."""
-        pair = torch.stack([plain(case["moving"]), plain(case["fixed"])])
+        first = int(rng.integers(1, 3)) if self.trim and rng.random() < self.trim else 0
+        slices = slice(min(first, case["fixed"].shape[-1] - 1), None)
+        pair = torch.stack([plain(case["moving"]), plain(case["fixed"])])[..., slices]
         shape = [size or whole for size, whole in zip(self.crop_size, pair.shape[2:], strict=True)]
         matrix = self._pose(pair, shape, rng, posed)
         bend = self._bend(shape, rng) if self.strength and not posed else None
@@ -45,7 +51,7 @@ class SliceStackAugmentation:
         labelled = "fixed_label" in case
         mask = torch.zeros(2, len(self.labels), *shape)
         if labelled and self.labels:
-            maps = torch.stack([plain(case["moving_label"])[0], plain(case["fixed_label"])[0]])
+            maps = torch.stack([plain(case["moving_label"])[0], plain(case["fixed_label"])[0]])[..., slices]
             one_hot = torch.stack([maps == label for label in self.labels], dim=-1).movedim(-1, 1)
             mask = sample(one_hot, bend, matrix, shape, padding_mode="zeros")
         image = self._change_intensities(target, rng) if self.strength else target

@@ -27,9 +27,11 @@ def seconds_spent(folder):
 
 def trained_for_the_same_time():
     """VoxelMorph gets our data, loss and optimiser, and enough epochs to fill the time of our short run."""
-    ours = train("timed_adacost", [], epochs=SHORT_EPOCHS, validate_every=SHORT_EPOCHS)
-    epochs = math.ceil(seconds_spent(ours) / seconds_spent(train("timed_voxelmorph_trial", [], epochs=1, **VOXELMORPH)))
-    return ours, train("timed_voxelmorph", [], epochs=epochs, validate_every=epochs, **VOXELMORPH)
+    ours = train("timed_adacost", ["short"], epochs=SHORT_EPOCHS, validate_every=SHORT_EPOCHS)
+    epochs = math.ceil(
+        seconds_spent(ours) / seconds_spent(train("timed_voxelmorph_trial", ["short"], epochs=1, **VOXELMORPH))
+    )
+    return ours, train("timed_voxelmorph", ["short"], epochs=epochs, validate_every=epochs, **VOXELMORPH)
 
 
 def deepmind_hd95(output):

@@ -166,7 +166,16 @@ def test_the_heart_bundles_differ_only_in_their_recipe(part):
     plain, supervised = (
         json.loads((BUNDLES[name] / f"{part}.json").read_text()) for name in ("acdc", "acdc_supervised")
     )
-    recipe = {"network_def", "loss", "epochs", "validate_every", "phantoms_per_epoch", "real_masks", "output_dir"}
+    recipe = {
+        "network_def",
+        "loss",
+        "epochs",
+        "validate_every",
+        "phantoms_per_epoch",
+        "trim",
+        "real_masks",
+        "output_dir",
+    }
     assert {key for key in plain | supervised if plain.get(key) != supervised.get(key)} <= recipe
 
 
