@@ -1,6 +1,5 @@
 """Convolution blocks for images."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Literal
@@ -67,9 +66,9 @@ def space_to_depth(x: Tensor, factors: Sequence[int]) -> Tensor:
     dims, coarse = len(factors), [n // factor for n, factor in zip(x.shape[2:], factors, strict=True)]
     blocks = x.reshape(*x.shape[:2], *[n for pair in zip(coarse, factors, strict=True) for n in pair])
     order = [0, *range(2, 2 + 2 * dims, 2), *range(3, 2 + 2 * dims, 2), 1]
-    blocks = blocks.permute(order)
-    # One strided copy for each place in the block is several times faster than one copy over all these axes.
-    places = [blocks[(..., *place, slice(None))] for place in itertools.product(*map(range, factors))]
+    places = [blocks.permute(order)]
+    for _ in factors:  # one strided copy for each place in the block is several times faster than one over all axes
+        places = [part for place in places for part in place.unbind(1 + dims)]
     return torch.cat(places, dim=-1).movedim(-1, 1)
 
 
