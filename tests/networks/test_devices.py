@@ -81,3 +81,11 @@ def test_cuda_matches_the_cpu_without_waiting_for_it(case):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     torch.testing.assert_close(result.cpu(), expected, atol=2e-3, rtol=1e-3)
+
+
+def test_a_compiled_network_takes_a_second_shape():
+    torch.compiler.reset()
+    network = lively(slice_axis=2, levels=1, integration_steps=1).requires_grad_(False)
+    compiled = torch.compile(network, backend="aot_eager", fullgraph=True)
+    for pair in (torch.rand(1, 2, *SHAPE), torch.rand(1, 2, 21, 14, 5)):
+        torch.testing.assert_close(compiled(pair), network(pair), atol=2e-3, rtol=1e-3)

@@ -1,6 +1,7 @@
 """Ada-Cost: coarse-to-fine registration with cost volumes filtered in a bilateral grid."""
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -144,7 +145,10 @@ class AdaCostNet(nn.Module):
 
     def encode(self, images: Tensor) -> Encoding:
         images = plain(images).permute(0, 1, *[2 + axis for axis in self.axes])
-        spare = [-n % stride for n, stride in zip(images.shape[2:], self.encoder.total_stride, strict=True)]
+        # `index` has the compiler specialise on the shape; it cannot trace the pyramid's sizes symbolically.
+        spare = [
+            -operator.index(n) % stride for n, stride in zip(images.shape[2:], self.encoder.total_stride, strict=True)
+        ]
         images = F.pad(images, [side for extra in reversed(spare) for side in (0, extra)]).contiguous()
         features = self.encoder(3 * images - 1)  # centred, since the efficient encoder has no norm
         seen = resize(images, features[0].shape[2:])
