@@ -6,6 +6,10 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
+from adawarp_monai.ops.kernels.distances import nearest_distances
+
+_FEW_POINTS = 6000
+
 
 def dice_by_label(first: np.ndarray, second: np.ndarray, labels: Sequence[float]) -> np.ndarray:
     """Dice in [0, 1] for each of `labels`."""
@@ -51,5 +55,7 @@ def _surface(label_map: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _directed(points: np.ndarray, surface: np.ndarray) -> float:
+    if points.shape[1] == 3 and len(surface) <= _FEW_POINTS:
+        return float(np.percentile(nearest_distances(points, surface), 95))
     tree = KDTree(surface, leafsize=32, balanced_tree=False, compact_nodes=False)
     return float(np.percentile(tree.query(points)[0], 95))

@@ -14,7 +14,7 @@ from adawarp_monai.networks.inference import autocast
 from adawarp_monai.training.objective import BothWays
 from adawarp_monai.training.optimizer import ConvMuon
 from adawarp_monai.zoo.model import Model
-from tests.benchmarks.harness import DEVICE, ROOT, header, race, row, run_process, versus, versus_header
+from tests.benchmarks.harness import DEVICE, ROOT, header, race, row, versus, versus_header
 from tests.benchmarks.peers import VoxelMorphNetwork
 
 
@@ -86,11 +86,9 @@ def main():
 
 
 def scaling():
-    header("Efficient network, float32", "Voxels, M", "Seconds", "Peak MB above the idle process")
-    idle = run_process("-c", "from tests.benchmarks.networks import *; whole_volume((16, 16, 16), True)")[1]
+    header("Efficient network, float32", "Voxels, M", "Seconds", "Peak MB")
     for train in (False, True):
         for shape in ((96, 64, 128), (192, 160, 256)):
-            peak = run_process("-c", f"from tests.benchmarks.networks import *; whole_volume({shape}, {train})")[1]
-            seconds = race({"": partial(whole_volume, shape, train)}, 2)[""][0]
+            seconds, peak = race({"": partial(whole_volume, shape, train)}, 2)[""]
             work = f"{'Training step' if train else 'Inference'}, {'x'.join(map(str, shape))}"
-            row(work, f"{torch.Size(shape).numel() / 1e6:.2f}", f"{seconds:.2f}", f"{peak - idle:.0f} (+{idle:.0f})")
+            row(work, f"{torch.Size(shape).numel() / 1e6:.2f}", f"{seconds:.2f}", f"{peak:.0f}")

@@ -19,7 +19,9 @@ def label_pair(seed):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_dice_and_hd95_equal_monais(seed):
+@pytest.mark.parametrize("few_points", [0, 10**6], ids=["tree", "brute force"])
+def test_dice_and_hd95_equal_monais(seed, few_points, monkeypatch):
+    monkeypatch.setattr("adawarp_monai.metrics.overlap._FEW_POINTS", few_points)
     pred, truth = label_pair(seed)
     hot = one_hot(pred, 4), one_hot(truth, 4)
     torch.testing.assert_close(LabelDiceMetric([1, 2, 3])(pred, truth), compute_dice(*hot, include_background=False))

@@ -29,27 +29,34 @@ def _line(batch, i, j, corner, cells, nodes, shares):
     return first, shares[0, a, i] * shares[1, b, j]
 
 
+@inline
+def _deposit(grid, at, up, low, high, weight):
+    accumulate(grid, at, low * weight)
+    accumulate(grid, at + up, high * weight)
+
+
 @Kernel
 def _push(grid, values, guide, batches, channels, lanes, shape, cells, bins, nodes, shares):
     up = channels if bins > 1 else 0
     for plane in prange(batches * cells[0]):  # a thread owns a plane of nodes, so sums never race or reorder
         batch, node = np.int64(plane) // cells[0], np.int64(plane) % cells[0]
         for i in range(shape[0]):
-            for corner in range(4):
-                if nodes[0, corner // 2, i] != node or shares[0, corner // 2, i] == 0:
+            for a in range(2):
+                if nodes[0, a, i] != node or shares[0, a, i] == 0:
                     continue
                 for j in range(shape[1]):
-                    line, weight = _line(batch, i, j, corner, cells, nodes, shares)
+                    near, near_weight = _line(batch, i, j, 2 * a, cells, nodes, shares)
+                    far, far_weight = _line(batch, i, j, 2 * a + 1, cells, nodes, shares)
                     row = ((batch * shape[0] + i) * shape[1] + j) * shape[2]
-                    for c in range(0, channels if weight != 0 else 0, len(lanes)):
+                    for c in range(0, channels, len(lanes)):
                         for k in range(shape[2]):
                             lower, share = _bin(read(guide, row + k), bins)
-                            value = load(values, (row + k) * channels + c, lanes) * weight
+                            value = load(values, (row + k) * channels + c, lanes)
                             high = value * share
                             for side in range(2):
-                                at = ((line + nodes[2, side, k]) * bins + lower) * channels + c
-                                accumulate(grid, at, (value - high) * shares[2, side, k])
-                                accumulate(grid, at + up, high * shares[2, side, k])
+                                at, along = (nodes[2, side, k] * bins + lower) * channels + c, shares[2, side, k]
+                                _deposit(grid, near * bins * channels + at, up, value - high, high, near_weight * along)
+                                _deposit(grid, far * bins * channels + at, up, value - high, high, far_weight * along)
 
 
 @inline
