@@ -81,7 +81,7 @@ def plot(sweeps, path: Path):
                     axes.annotate(
                         str(value), (run[column], run[0]), (3, 4), textcoords="offset points", fontsize=8, color=colour
                     )
-    by_cost.set(xlabel="G multiply-adds, 128 x 128 x 10", ylabel="Validation Dice")
+    by_cost.set(xscale="log", xlabel="G multiply-adds, 128 x 128 x 10", ylabel="Validation Dice")
     by_roughness.set(xlabel="SDlogJ")
     by_cost.legend()
     figure.savefig(path, dpi=100)

@@ -179,7 +179,7 @@ def test_the_heart_bundles_differ_only_in_their_recipe(part):
     assert {key for key in plain | supervised if plain.get(key) != supervised.get(key)} <= recipe
 
 
-@pytest.mark.parametrize(("name", "least_dice"), [("acdc", 0.78), ("acdc_supervised", 0.85)])
+@pytest.mark.parametrize(("name", "least_dice"), [("acdc", 0.84), ("acdc_supervised", 0.89)])
 def test_shipped_weights_on_real_hearts(real_data, tmp_path, name, least_dice):
     config = str(BUNDLES[name] / "evaluate.json")
     monai.bundle.run("evaluation", config_file=config, dataset_dir=str(real_data / "acdc"), output_dir=str(tmp_path))
