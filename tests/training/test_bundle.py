@@ -63,27 +63,23 @@ def pair(tmp_path):
     return {side: str(tmp_path / f"{side}.nii.gz") for side in ("fixed", "moving")}
 
 
-def test_a_killed_run_resumes_to_the_same_weights(run, tmp_path):
-    options = [f"--{key}={value}" for key, value in TINY.items()]
-    command = [
-        sys.executable,
-        "-m",
-        "monai.bundle",
-        "run",
-        "training",
-        "--config_file",
-        TRAIN,
-        f"--output_dir={tmp_path}",
-        *options,
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+@pytest.mark.usefixtures("run")  # which compiles the kernels, so that all three processes load the same code
+def test_a_killed_run_resumes_to_the_same_weights(tmp_path):
+    def command(folder):
+        options = [f"--{key}={value}" for key, value in (TINY | {"config_file": TRAIN, "output_dir": folder}).items()]
+        return [sys.executable, "-m", "monai.bundle", "run", "training", *options]
+
+    unbroken, killed = folders = tmp_path / "unbroken", tmp_path / "killed"
+    subprocess.run(command(unbroken), capture_output=True, check=True)
+    with subprocess.Popen(command(killed), stdout=subprocess.PIPE, text=True) as process:
         assert process.stdout.readline() == "Data: generated phantoms\n"
         assert process.stdout.readline().startswith("Epoch 1/3")
         process.send_signal(signal.SIGKILL)
-    assert "Resuming after epoch" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
-    torch.testing.assert_close(weights(tmp_path), weights(run), rtol=0, atol=0)
-    last = [weights(folder, "checkpoints/last.pt")["network"] for folder in (tmp_path, run)]
-    torch.testing.assert_close(*last, rtol=0, atol=0)
+    assert "Resuming after epoch" in subprocess.run(command(killed), capture_output=True, text=True, check=True).stdout
+    torch.testing.assert_close(weights(killed), weights(unbroken), rtol=0, atol=0)
+    torch.testing.assert_close(
+        *(weights(folder, "checkpoints/last.pt")["network"] for folder in folders), rtol=0, atol=0
+    )
 
 
 def test_a_runs_folder_is_a_model_that_admits_to_phantoms(run, pair, tmp_path):
