@@ -36,6 +36,10 @@ class Settings:
         if self.model is not None and not self.refine and self.smoothness != 1:
             raise ValueError("A model's smoothness is fixed by its training. Add --refine (refine=True) to change it.")
 
+    @property
+    def already_aligned(self) -> bool:
+        return isinstance(self.initial, str) and self.initial.lower() == "none"
+
     def describe(self) -> dict[str, Any]:
         """As JSON values."""
         described = vars(self) | {"model": getattr(self.model, "root", self.model)}

@@ -41,10 +41,10 @@ class Stages:
         settings = self.settings
         if settings.model is not None:
             return [("Predicting", self._predict), *[("Refining", self._refine)] * settings.refine]
-        aligned = isinstance(settings.initial, str) and settings.initial.lower() == "none"
         if settings.transform != "deformable":
             return [("Aligning", self._align)]
-        return [*[("Aligning", self._align)] * (not aligned), ("Searching", self._search), ("Refining", self._refine)]
+        alignment = [] if settings.already_aligned else [("Aligning", self._align)]
+        return [*alignment, ("Searching", self._search), ("Refining", self._refine)]
 
     def transform(self) -> Transform:
         return Transform(self.affine, self.deformation)
@@ -97,7 +97,7 @@ class Stages:
 
 def _initial_affine(settings: Settings) -> np.ndarray:
     initial = settings.initial
-    if initial is None or (isinstance(initial, str) and initial.lower() == "none"):
+    if initial is None or settings.already_aligned:
         return np.eye(4)
     if not isinstance(initial, np.ndarray):
         return read_affine(initial)
