@@ -29,6 +29,7 @@ from .networks.blocks.bilateral import BilateralSplat as BilateralSplat
 from .networks.blocks.bilateral import GaussianGridBlur as GaussianGridBlur
 from .networks.blocks.bilateral import GuidanceMLP as GuidanceMLP
 from .networks.blocks.cost_volume import LocalCostVolume as LocalCostVolume
+from .networks.blocks.cross_attention import CrossAttentionInterpolation as CrossAttentionInterpolation
 from .networks.blocks.grid_convolution import GridConv as GridConv
 from .networks.blocks.grid_convolution import GridConvBlock as GridConvBlock
 from .networks.nets.adacost import AdaCostNet as AdaCostNet
