@@ -33,6 +33,7 @@ from .networks.blocks.cross_attention import CrossAttentionInterpolation as Cros
 from .networks.blocks.grid_convolution import GridConv as GridConv
 from .networks.blocks.grid_convolution import GridConvBlock as GridConvBlock
 from .networks.nets.adacost import AdaCostNet as AdaCostNet
+from .networks.nets.adaswin import AdaSwin as AdaSwin
 from .ops.fields import compose as compose
 from .ops.fields import integrate_velocity as integrate_velocity
 from .ops.fields import jacobian_determinant as jacobian_determinant

@@ -36,13 +36,15 @@ class BilateralGridBlock(nn.Module):
 
     def forward(self, x: Tensor, guide: Tensor, output_guide: Tensor | None = None) -> Tensor:
         """With `output_guide`, a finer guide over the same extent, the result has its resolution."""
-        output_guide = guide if output_guide is None else output_guide
-        scales = [fine / coarse for fine, coarse in zip(output_guide.shape[2:], x.shape[2:], strict=True)]
-        rates = [rate * scale for rate, scale in zip(self.splat.rates, scales, strict=True)]
-        return slice_grid(self.blur(self.to_grid(x, guide)), output_guide, rates)
+        grid = self.blur(self.to_grid(x, guide))
+        return self.from_grid(grid, guide if output_guide is None else output_guide, x.shape[2:])
 
     def to_grid(self, x: Tensor, guide: Tensor) -> Tensor:
         return self.splat(x, guide)
+
+    def from_grid(self, grid: Tensor, guide: Tensor, splatted_shape: Sequence[int]) -> Tensor:
+        scales = [fine / coarse for fine, coarse in zip(guide.shape[2:], splatted_shape, strict=True)]
+        return slice_grid(grid, guide, [rate * scale for rate, scale in zip(self.splat.rates, scales, strict=True)])
 
 
 class DeepBilateralGridBlock(BilateralGridBlock):
@@ -102,4 +104,7 @@ class AdaWarp(nn.Module):
     def forward(self, features: Tensor, image: Tensor) -> Tensor:
         guide = self.guide(image)
         coarse_guide = F.interpolate(guide, size=features.shape[2:], mode="area")
-        return self.project(self.grid(plain(features), coarse_guide, guide))
+        grid = self.grid.blur(self.grid.to_grid(plain(features), coarse_guide))
+        # Projecting commutes with slicing, and the grid has far fewer nodes than the image has voxels.
+        grid = self.project(grid.flatten(-2)).unflatten(-1, grid.shape[-2:])
+        return self.grid.from_grid(grid, guide, features.shape[2:])
