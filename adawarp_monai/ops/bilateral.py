@@ -18,6 +18,8 @@ from adawarp_monai.ops.tensors import along, precise
 
 _ROUNDING = 1e-5  # how far arithmetic may carry a guide past 0 or 1
 _EMPTY_WEIGHT = 1e-8
+MAX_GRID_VALUES = 2**29  # channels x cells x bins, for each item of a batch: 2 GiB in float32
+MAX_GUIDE_CHANNELS = 5  # each one doubles the nodes that a voxel touches
 
 
 def count_cells(spatial: Sequence[int], rates: Sequence[float]) -> tuple[int, ...]:
@@ -31,12 +33,17 @@ def splat(values: Tensor, guide: Tensor, rates: Sequence[float], bins: Sequence[
     if values.shape[0] != guide.shape[0] or values.shape[2:] != guide.shape[2:]:
         raise ValueError(f"Values {tuple(values.shape)} and guide {tuple(guide.shape)} must share batch and grid.")
     shape = (*count_cells(guide.shape[2:], rates), *bins)
+    if values.shape[1] * math.prod(shape) > MAX_GRID_VALUES:
+        raise ValueError(
+            f"A grid of {values.shape[1]} channels, {shape[: len(rates)]} cells and {tuple(bins)} bins is past the "
+            f"limit of {MAX_GRID_VALUES:,} values. Raise the spatial rate, or use fewer range bins."
+        )
     if mode == "linear" and len(bins) == 1 and kernels_apply(values, guide):
         return FusedSplat.apply(values, guide, tuple(rates), shape)
     values = values.flatten(2)
     grid = values.new_zeros(*values.shape[:2], math.prod(shape))
     for index, weight in _corners(guide, rates, shape, mode):
-        grid = grid.scatter_add(2, index.expand_as(values), values * weight)
+        grid.scatter_add_(2, index.expand_as(values), values * weight)
     return grid.unflatten(2, shape)
 
 
@@ -67,7 +74,12 @@ def normalise(sums: Tensor, weights: Tensor) -> Tensor:
 def _checked(guide: Tensor, dims: int, channels: int) -> Tensor:
     guide = precise(guide)
     if guide.ndim != dims + 2 or guide.shape[1] != channels:
-        raise ValueError(f"Expected a guide (B, {channels}, *spatial) with {dims} axes, got {tuple(guide.shape)}.")
+        raise ValueError(
+            f"Expected a guide (B, {channels}, *spatial) with {dims} axes, got {tuple(guide.shape)}. "
+            "range_bins takes one number for each of the guide's channels."
+        )
+    if channels > MAX_GUIDE_CHANNELS:
+        raise ValueError(f"A guide may have at most {MAX_GUIDE_CHANNELS} channels, got {channels}.")
     if not is_eager_cpu(guide):  # raising would stall a GPU and break a compiled graph, so poison the result
         return torch.where((guide < -_ROUNDING) | (guide > 1 + _ROUNDING), torch.nan, guide)
     low, high = (float(bound) for bound in guide.detach().aminmax())

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from monai.data import MetaTensor
 
-from adawarp_monai import BilateralGridFilter, BilateralSlice, BilateralSplat
+from adawarp_monai import BilateralGridFilter, BilateralSlice, BilateralSplat, GaussianGridBlur
 
 
 def kernel_weights(guide, rates, bins, mode):
@@ -29,7 +29,14 @@ def kernel_weights(guide, rates, bins, mode):
 @pytest.mark.parametrize("mode", ["linear", "nearest"])
 @pytest.mark.parametrize(
     ("shape", "rates", "bins"),
-    [((7, 10), (3, 4), (4,)), ((5, 3, 6), (2, 8, 1), (3,)), ((1, 4), (4, 4), (1,)), ((5, 6), (2, 3), (3, 2))],
+    [
+        ((7, 10), (3, 4), (4,)),
+        ((5, 3, 6), (2, 8, 1), (3,)),
+        ((1, 4), (4, 4), (1,)),
+        ((5, 6), (2, 3), (3, 2)),
+        ((4, 3), (3, 2), (2, 4, 3)),
+        ((3, 2, 3), (2, 1, 4), (3, 2, 2)),
+    ],
 )
 def test_splat_and_slice_follow_the_equations(shape, rates, bins, mode):
     values, guide = torch.randn(2, 3, *shape), torch.rand(2, len(bins), *shape)
@@ -60,11 +67,11 @@ def test_splat_and_slice_are_adjoint_and_keep_mass(axes, bins):
     assert float(weights.sum()) == pytest.approx(guide.numel(), rel=1e-5)
 
 
-@pytest.mark.parametrize("shape", [(4, 5), (3, 2, 4)])
-def test_gradients(shape):
+@pytest.mark.parametrize(("shape", "bins"), [((4, 5), (3,)), ((3, 2, 4), (3,)), ((3, 2), (2, 3, 2))])
+def test_gradients(shape, bins):
     values = torch.randn(1, 2, *shape, dtype=torch.double, requires_grad=True)
-    guide = (0.05 + 0.9 * torch.rand(1, 1, *shape, dtype=torch.double)).requires_grad_()
-    splat, slicer = BilateralSplat(len(shape), 2, 3), BilateralSlice(len(shape), 2, 3)
+    guide = (0.05 + 0.9 * torch.rand(1, len(bins), *shape, dtype=torch.double)).requires_grad_()
+    splat, slicer = BilateralSplat(len(shape), 2, bins), BilateralSlice(len(shape), 2, bins)
     assert torch.autograd.gradcheck(splat, (values, guide))
     assert torch.autograd.gradcheck(slicer, (splat(values, guide).detach().requires_grad_(), guide))
 
@@ -107,3 +114,37 @@ def test_the_noisy_step_of_figure_2_keeps_its_edge():
     noisy = (step + 0.04 * torch.randn(step.shape)).clamp(0, 1)
     assert (BilateralGridFilter(2, 8, 7, mode="nearest")(noisy) - step).abs().max() < 0.04
     assert (BilateralGridFilter(2, 8, 1, mode="nearest")(noisy) - step).abs().max() > 0.25
+
+
+@pytest.mark.parametrize(("shape", "channels"), [((14, 12), 1), ((14, 12), 2), ((10, 9), 3), ((7, 6, 5), 2)])
+def test_a_finer_grid_approaches_the_gaussian_filter_of_equation_5(shape, channels):
+    values, guide = torch.randn(1, 2, *shape), torch.rand(1, channels, *shape)
+    spatial_sigma, range_sigma = 4.0, 0.25
+    voxels = torch.tensor(list(np.ndindex(*shape)))
+    positions = torch.cat([voxels / spatial_sigma, guide[0].flatten(1).T / range_sigma], dim=1)
+    expected = values[0].flatten(1) @ torch.exp(-0.5 * torch.cdist(positions, positions) ** 2)
+    errors = []
+    for nodes in (1, 2, 4):  # to a standard deviation
+        options = len(shape), spatial_sigma / nodes, [round(nodes / range_sigma) + 1] * channels
+        sums = BilateralSplat(*options).sums_and_weights(values, guide)[0]
+        result = BilateralSlice(*options)(GaussianGridBlur(len(shape), nodes, nodes)(sums), guide)[0].flatten(1)
+        peak = (nodes * math.sqrt(2 * math.pi)) ** positions.shape[1]  # the blur sums to 1, and Eq. 5 peaks at 1
+        errors.append(float((result * peak - expected).norm() / expected.norm()))
+    assert errors[0] > 2.5 * errors[1] > 2.5**2 * errors[2]
+    assert errors[2] < 0.03
+
+
+def test_a_colour_guide_keeps_an_edge_that_grey_hides():
+    left = (torch.arange(32) < 16).float().expand(1, 1, 8, 32)
+    colours = torch.cat([left, 1 - left, 0.5 + 0 * left], dim=1)
+    assert (BilateralGridFilter(2, 4, (8, 8, 2), range_sigma=(1, 1, 0))(colours) - colours).abs().max() < 0.01
+    assert (BilateralGridFilter(2, 4, 8)(colours, colours.mean(1, keepdim=True)) - colours).abs().max() > 0.4
+
+
+def test_grids_past_the_limits_are_refused():
+    with pytest.raises(ValueError, match="limit of 536,870,912 values"):
+        BilateralGridFilter(2, 1, (256, 256, 256))(torch.rand(1, 3, 512, 512))
+    with pytest.raises(ValueError, match="at most 5 channels"):
+        BilateralSplat(2, 8, [2] * 16)(*torch.rand(2, 1, 16, 8, 8))
+    with pytest.raises(ValueError, match="one number for each"):
+        BilateralGridFilter(2)(torch.rand(1, 3, 8, 8))

@@ -72,15 +72,20 @@ class BilateralSlice(_OnGrid):
 
 
 class GaussianGridBlur(nn.Module):
-    """A fixed blur of a grid, with widths in cells and in bins."""
+    """A fixed blur of a grid, with widths in cells and in bins: one number, or one for each axis or guide channel."""
 
-    def __init__(self, spatial_dims: int, spatial_sigma: float | Sequence[float] = 1.0, range_sigma: float = 1.0):
+    def __init__(
+        self,
+        spatial_dims: int,
+        spatial_sigma: float | Sequence[float] = 1.0,
+        range_sigma: float | Sequence[float] = 1.0,
+    ) -> None:
         super().__init__()
         self.spatial_sigma, self.range_sigma = per_axis(spatial_sigma, spatial_dims, "spatial_sigma"), range_sigma
 
     def forward(self, grid: Tensor) -> Tensor:
         range_axes = grid.ndim - 2 - len(self.spatial_sigma)
-        return gaussian_blur(grid, self.spatial_sigma + (self.range_sigma,) * range_axes)
+        return gaussian_blur(grid, self.spatial_sigma + per_axis(self.range_sigma, range_axes, "range_sigma"))
 
 
 class BilateralGridFilter(nn.Module):
@@ -92,7 +97,7 @@ class BilateralGridFilter(nn.Module):
         spatial_rate: float | Sequence[float] = 8,
         range_bins: int | Sequence[int] = 8,
         spatial_sigma: float | Sequence[float] = 1.0,
-        range_sigma: float = 1.0,
+        range_sigma: float | Sequence[float] = 1.0,
         mode: Mode = "linear",
     ) -> None:
         super().__init__()
