@@ -1,3 +1,11 @@
+from .analysis.approximations import fit_band_limited as fit_band_limited
+from .analysis.approximations import fit_bilateral as fit_bilateral
+from .analysis.approximations import fit_trilinear as fit_trilinear
+from .analysis.receptive_fields import effective_receptive_field as effective_receptive_field
+from .analysis.receptive_fields import receptive_width as receptive_width
+from .analysis.reference import reference_field as reference_field
+from .analysis.spectra import energy_beyond as energy_beyond
+from .analysis.spectra import power_spectrum as power_spectrum
 from .geometry.field import Field as Field
 from .geometry.grid import Grid as Grid
 from .geometry.image import Image as Image
@@ -34,6 +42,8 @@ from .networks.blocks.grid_convolution import GridConv as GridConv
 from .networks.blocks.grid_convolution import GridConvBlock as GridConvBlock
 from .networks.nets.adacost import AdaCostNet as AdaCostNet
 from .networks.nets.adaswin import AdaSwin as AdaSwin
+from .networks.nets.segmenter import FrozenSegmenter as FrozenSegmenter
+from .networks.nets.segmenter import PyramidSegmenter as PyramidSegmenter
 from .ops.fields import compose as compose
 from .ops.fields import integrate_velocity as integrate_velocity
 from .ops.fields import jacobian_determinant as jacobian_determinant
