@@ -14,7 +14,7 @@ from torch import Tensor
 from adawarp_monai.ops.kernels.bilateral import FusedSlice, FusedSplat
 from adawarp_monai.ops.kernels.runtime import is_eager_cpu, kernels_apply
 from adawarp_monai.ops.sampling import Mode
-from adawarp_monai.ops.tensors import along, precise
+from adawarp_monai.ops.tensors import along, pinned, precise
 
 _ROUNDING = 1e-5  # how far arithmetic may carry a guide past 0 or 1
 _EMPTY_WEIGHT = 1e-8
@@ -72,7 +72,7 @@ def normalise(sums: Tensor, weights: Tensor) -> Tensor:
 
 
 def _checked(guide: Tensor, dims: int, channels: int) -> Tensor:
-    guide = precise(guide)
+    guide = pinned(precise(guide))
     if guide.ndim != dims + 2 or guide.shape[1] != channels:
         raise ValueError(
             f"Expected a guide (B, {channels}, *spatial) with {dims} axes, got {tuple(guide.shape)}. "

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from adawarp_monai.ops.kernels.runtime import kernels_apply
 from adawarp_monai.ops.kernels.sampling import FusedSample, fused_mismatch
-from adawarp_monai.ops.tensors import along, plain, precise
+from adawarp_monai.ops.tensors import along, pinned, plain, precise
 
 Padding = Literal["zeros", "border"]
 Mode = Literal["linear", "nearest"]
@@ -26,6 +26,7 @@ def warp(image: Tensor, field: Tensor, mode: Mode = "linear", padding_mode: Padd
 
 def resize(image: Tensor, shape: Sequence[int]) -> Tensor:
     """Linear resampling to `shape` voxels over the same extent."""
+    image = pinned(image)
     if tuple(shape) == tuple(image.shape[2:]):
         return precise(image)
     steps = [old / new for old, new in zip(image.shape[2:], shape, strict=True)]

@@ -19,6 +19,19 @@ def precise(tensor: Tensor) -> Tensor:
     return plain(tensor) if tensor.dtype in (torch.float32, torch.float64) else plain(tensor).float()
 
 
+def pinned(tensor: Tensor) -> Tensor:
+    """Makes a TorchScript trace refuse other spatial shapes, for which its frozen constants would be silently wrong."""
+    if torch.jit.is_tracing():
+        return torch.jit.script(_refuse_other_shapes)(tensor, [int(n) for n in tensor.shape[2:]])
+    return tensor
+
+
+def _refuse_other_shapes(tensor: Tensor, shape: list[int]) -> Tensor:
+    if list(tensor.shape[2:]) != shape:
+        raise ValueError("A traced network takes only the spatial shape that it was traced with. Export it again.")
+    return tensor
+
+
 def per_axis(value: Number | Sequence[Number], axes: int, name: str) -> tuple[Number, ...]:
     values = tuple(value) if isinstance(value, Sequence) else (value,) * axes
     if len(values) != axes:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from adawarp_monai.ops.neighbours import nearest_points
-from adawarp_monai.ops.tensors import plain, precise
+from adawarp_monai.ops.tensors import pinned, plain, precise
 
 # exp(-this * distance²) gives the linear kernel's 3:1 to parents a quarter and three quarters of a voxel away.
 _LINEAR_FALLOFF = 2 * math.log(3)
@@ -82,7 +82,7 @@ class CrossAttentionInterpolation(nn.Module):
         parents are repeated one voxel outwards. No parent is taken across an axis whose size stays the same.
         """
         self._check(parent_features, field, child_features, axes=self.spatial_dims)
-        field = precise(field)
+        field, child_features = pinned(precise(field)), pinned(child_features)
         coarse, fine = ([operator.index(n) for n in x.shape[2:]] for x in (field, child_features))
         cells = _cells(coarse, fine, field)
         parent_features, field, child_features = (
