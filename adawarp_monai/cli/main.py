@@ -8,6 +8,8 @@ from typer.core import TyperGroup
 
 from adawarp_monai.cli.apply import apply
 from adawarp_monai.cli.batch import batch
+from adawarp_monai.cli.densify import densify
+from adawarp_monai.cli.models import models, pack
 from adawarp_monai.cli.register import register
 from adawarp_monai.cli.track import track
 
@@ -32,8 +34,11 @@ app = typer.Typer(
 )
 app.command()(register)
 app.command()(apply)
+app.command()(densify)
 app.command()(track)
 app.command()(batch)
+app.command()(models)
+app.command()(pack)
 
 
 @app.callback()
