@@ -40,6 +40,7 @@ from .networks.blocks.cost_volume import LocalCostVolume as LocalCostVolume
 from .networks.blocks.cross_attention import CrossAttentionInterpolation as CrossAttentionInterpolation
 from .networks.blocks.grid_convolution import GridConv as GridConv
 from .networks.blocks.grid_convolution import GridConvBlock as GridConvBlock
+from .networks.blocks.keypoints import AdaKPs as AdaKPs
 from .networks.nets.adacost import AdaCostNet as AdaCostNet
 from .networks.nets.adaswin import AdaSwin as AdaSwin
 from .networks.nets.segmenter import FrozenSegmenter as FrozenSegmenter
@@ -48,6 +49,7 @@ from .ops.fields import compose as compose
 from .ops.fields import integrate_velocity as integrate_velocity
 from .ops.fields import jacobian_determinant as jacobian_determinant
 from .ops.sampling import warp as warp
+from .registration.densify import densify as densify
 from .registration.pair import register as register
 from .report.figures import plot_checkerboard as plot_checkerboard
 from .report.figures import plot_comparison as plot_comparison

@@ -1,6 +1,7 @@
 """Data lists for the bundles. A case is a dictionary: `name`, `fixed`, `moving`, and perhaps their `_label`s."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from adawarp_monai.datasets.acdc import acdc_cases
@@ -9,6 +10,7 @@ from adawarp_monai.geometry.image import Image
 from adawarp_monai.io.images import read_image
 
 PHANTOMS = "generated phantoms"
+_FILE_KEYS = ("fixed", "moving", "image", "label")
 _PHANTOM_SEEDS = {"training": range(20), "validation": range(100, 105), "testing": range(200, 210)}
 
 
@@ -17,9 +19,13 @@ def cardiac_cases(dataset_dir: str | None, split: str, labels: bool = True) -> l
     if dataset_dir is None:
         cases = [phantom_case(seed, size=96) for seed in _PHANTOM_SEEDS[split]]
         return [{key: value for key, value in case.items() if labels or "_label" not in key} for case in cases]
+    return list(acdc_cases(data_folder(dataset_dir), split, labels))
+
+
+def data_folder(dataset_dir: str) -> Path:
     if not str(dataset_dir).strip():
         raise ValueError("dataset_dir is an empty string. Give a path, or leave it out to use generated phantoms.")
-    return list(acdc_cases(str(dataset_dir), split, labels))
+    return Path(str(dataset_dir)).expanduser()
 
 
 def describe_data(dataset_dir: str | None, cases: Sequence[Any]) -> str:
@@ -40,8 +46,8 @@ def both_directions(cases: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
 
 def load_case(case: Mapping[str, Any]) -> dict[str, Any]:
-    """Reads each of a case's files."""
+    """Reads each of a case's files, or a subject's."""
     return {
-        key: read_image(value) if key.startswith(("fixed", "moving")) and not isinstance(value, Image) else value
+        key: read_image(value) if key.startswith(_FILE_KEYS) and not isinstance(value, Image) else value
         for key, value in case.items()
     }

@@ -1,14 +1,12 @@
 """Which stages a registration runs, and the state that passes between them."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from torch import Tensor
 
 from adawarp_monai.geometry.field import Field
-from adawarp_monai.geometry.transform import Transform, moved
+from adawarp_monai.geometry.transform import Transform
 from adawarp_monai.io.itk_transforms import read_affine
 from adawarp_monai.networks.inference import pick_device
 from adawarp_monai.registration import prealign
@@ -18,7 +16,6 @@ from adawarp_monai.registration.refine import ALL_LEVELS, FINEST_LEVEL, refine
 from adawarp_monai.registration.scan import Scan
 from adawarp_monai.registration.search import search
 from adawarp_monai.registration.settings import Settings
-from adawarp_monai.registration.visits import align_visits
 
 _CROSS_CONTRAST_CAUTION = 2  # edges that only one contrast shows would otherwise be bent onto others
 
@@ -68,18 +65,12 @@ class Stages:
         self.affine = prealign.align(*self._scans, start, kind == "rigid", exact=kind != "deformable")
 
     def _predict(self) -> None:
-        fixed, moving = (side.image for side in self.sides)
+        from adawarp_monai.registration.model_inputs import aligned_pair
 
-        def prepare(affine: np.ndarray) -> Tensor:
-            if np.array_equal(affine, np.eye(4)):
-                return self.model.prepare(fixed, moving)
-            return self.model.prepare(fixed, replace(moving, grid=moved(moving.grid, np.linalg.inv(affine))))
-
-        if self.settings.initial is None:
-            self.affine, pair = align_visits(fixed, moving, prepare)
-        else:
-            pair = prepare(self.affine)
-        self.deformation = self.model.predict(pair.to(self.device), self.model.preprocessing.working_grid(fixed.grid))
+        (fixed, moving), steps = self.sides, self.model.preprocessing
+        start, masks = None if self.settings.initial is None else self.affine, (fixed.mask, moving.mask)
+        self.affine, pair = aligned_pair(steps, fixed.image, moving.image, start, masks, self.settings.already_aligned)
+        self.deformation = self.model.predict(pair.to(self.device), steps.working_grid(fixed.image.grid))
 
     def _search(self) -> None:
         self._try_intensities()

@@ -32,11 +32,13 @@ def track_frames(
         model.check_scope(frames[reference])
     grid, tracked = model.preprocessing.working_grid(frames[reference].grid), []
     with model.running_on(device) as network:
-        anchor = network.encode(model.preprocessing.prepare(frames[reference], grid).to(device))
+        anchor = network.encode(
+            model.preprocessing.prepare(model.preprocessing.reduce(frames[reference]), grid).to(device)
+        )
         for index, frame in enumerate(frames):
             fields: list[Field | None] = [None, None]
             if index != reference:
-                own = network.encode(model.preprocessing.prepare(frame, grid).to(device))
+                own = network.encode(model.preprocessing.prepare(model.preprocessing.reduce(frame), grid).to(device))
                 fields = [Field(network.decode(*pair, grid.shape), grid) for pair in ((anchor, own), (own, anchor))]
             tracked.append(FrameFields(*(Transform(np.eye(4), field) for field in fields)))
     return tracked

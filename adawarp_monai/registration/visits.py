@@ -15,7 +15,9 @@ _STILL = 0.6  # of `_stillness`: frames of a cine score 0.65 to 0.9, and a shift
 _CLEAR_GAIN = 0.15  # in `_stillness`; following the heart alone never gives this much
 
 
-def align_visits(fixed: Image, moving: Image, prepare: Callable[[np.ndarray], Tensor]) -> tuple[np.ndarray, Tensor]:
+def align_visits(
+    fixed: Image, moving: Image, masks: tuple[Image | None, Image | None], prepare: Callable[[np.ndarray], Tensor]
+) -> tuple[np.ndarray, Tensor]:
     """The rigid pre-alignment, and the network's input that `prepare` gives for it.
 
     Frames of one cine keep the identity, since aligning them would take part of the beat for the patient's motion.
@@ -25,7 +27,10 @@ def align_visits(fixed: Image, moving: Image, prepare: Callable[[np.ndarray], Te
         before = prepare(identity)
         if _stillness(before) > _STILL:
             return identity, before
-    scans = [Scan.of(_without_padding(image), None, torch.device("cpu")) for image in (fixed, moving)]
+    scans = [
+        Scan.of(_without_padding(image), mask, torch.device("cpu"))
+        for image, mask in zip((fixed, moving), masks, strict=True)
+    ]
     found = prealign.align(scans[0], scans[1], None, rigid=True)
     after = prepare(found)
     if before is not None and _stillness(after) < _stillness(before) + _CLEAR_GAIN and _same_voxels(fixed, moving):

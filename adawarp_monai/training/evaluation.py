@@ -23,14 +23,66 @@ from adawarp_monai.metrics.cumulative import FoldedShareHandler, HD95Handler, La
 from adawarp_monai.networks.inference import Precision, autocast, pick_device
 from adawarp_monai.ops.sampling import warp
 from adawarp_monai.ops.tensors import plain
+from adawarp_monai.transforms.cached import Cached
 from adawarp_monai.transforms.pairs import CropOrPadPaird
 from adawarp_monai.transforms.preprocessing import Preprocessing
 
 logger = logging.getLogger(__name__)
 
 
-class RegistrationEvaluator(SupervisedEvaluator):
-    """Scores each case in both directions: Dice, HD95 in mm, SDlogJ and the folded share of the fixed labels.
+class ScoringEvaluator(SupervisedEvaluator):
+    """Dice, HD95 in mm, SDlogJ and the folded share of the fixed labels.
+
+    Each output holds the field `pred` and the label maps `warped`, `unwarped` and `truth`. `rows` name the pairs.
+    """
+
+    def __init__(
+        self,
+        rows: Sequence[Mapping[str, str]],
+        labels: Mapping[str, int],
+        device: torch.device,
+        loader: DataLoader,
+        network: nn.Module,
+        **engine: Any,
+    ) -> None:
+        self.rows, self.labels, values = rows, labels, list(labels.values())
+        overlap, field = from_engine(["warped", "truth"]), from_engine(["pred", "truth"])
+        super().__init__(
+            device,
+            loader,
+            network.to(device),
+            key_val_metric={"dice": LabelDiceHandler(values, output_transform=overlap)},
+            additional_metrics={
+                "initial_dice": LabelDiceHandler(values, output_transform=from_engine(["unwarped", "truth"])),
+                "hd95_mm": HD95Handler(values, output_transform=overlap),
+                "sdlogj": SDLogJHandler(output_transform=field),
+                "folded_share": FoldedShareHandler(output_transform=field),
+            },
+            **engine,
+        )
+
+    def write_scores(self, output_dir: str, overwrite: bool) -> None:
+        """Runs, and writes `cases.csv` and `summary.json`."""
+        with staged_folder(Path(str(output_dir)), ("cases.csv", "summary.json"), overwrite) as folder:
+            self.run()
+            columns = {}
+            for metric, details in self.state.metric_details.items():
+                scores = details.cpu().numpy().astype(float)
+                columns[metric] = np.nanmean(scores, axis=1)
+                if scores.shape[1] > 1:
+                    columns |= {f"{metric}_{name}": scores[:, place] for place, name in enumerate(self.labels)}
+            with (folder / "cases.csv").open("w", newline="", encoding="utf-8") as stream:
+                rows = zip(self.rows, np.round(list(columns.values()), 6).T, strict=True)
+                csv.writer(stream).writerows(
+                    [[*self.rows[0], *columns], *([*names.values(), *row] for names, row in rows)]
+                )
+            summary = {"pairs": len(self.rows)} | {name: round(float(np.nanmean(c)), 6) for name, c in columns.items()}
+            (folder / "summary.json").write_text(json.dumps(summary, indent=4) + "\n", encoding="utf-8")
+        logger.info("%s", "\n".join(f"{name}: {value}" for name, value in summary.items()))
+
+
+class RegistrationEvaluator(ScoringEvaluator):
+    """Scores each case in both directions, on a crop of the working grid, as the ACDC protocol does.
 
     Args:
         cases: a data list with labels.
@@ -52,43 +104,18 @@ class RegistrationEvaluator(SupervisedEvaluator):
         device: str | None = None,
         precision: Precision = "auto",
     ) -> None:
-        self.pairs, self.labels, values = both_directions(cases), labels, list(labels.values())
-        steps = Compose([load_case, preprocessing, CropOrPadPaird(spatial_size=crop_size)])
-        overlap, field = from_engine(["warped", "truth"]), from_engine(["pred", "truth"])
+        pairs = both_directions(cases)
+        steps = Compose([Cached(load_case), preprocessing, CropOrPadPaird(spatial_size=crop_size)])
         super().__init__(
+            [{"case": pair["name"], "direction": pair["direction"]} for pair in pairs],
+            labels,
             pick_device(device),
-            DataLoader(CacheDataset(self.pairs, steps, progress=False, copy_cache=False)),
-            network.to(pick_device(device)),
+            DataLoader(CacheDataset(pairs, steps, progress=False, copy_cache=False)),
+            network,
             prepare_batch=_prepare_pair,
             inferer=_UnpaddedInferer(precision),
             postprocessing=Compose(_warp_labels),
-            key_val_metric={"dice": LabelDiceHandler(values, output_transform=overlap)},
-            additional_metrics={
-                "initial_dice": LabelDiceHandler(values, output_transform=from_engine(["unwarped", "truth"])),
-                "hd95_mm": HD95Handler(values, output_transform=overlap),
-                "sdlogj": SDLogJHandler(output_transform=field),
-                "folded_share": FoldedShareHandler(output_transform=field),
-            },
         )
-
-    def write_scores(self, output_dir: str, overwrite: bool) -> None:
-        """Runs, and writes `cases.csv` and `summary.json`."""
-        with staged_folder(Path(str(output_dir)), ("cases.csv", "summary.json"), overwrite) as folder:
-            self.run()
-            columns = {}
-            for metric, details in self.state.metric_details.items():
-                scores = details.cpu().numpy().astype(float)
-                columns[metric] = np.nanmean(scores, axis=1)
-                if scores.shape[1] > 1:
-                    columns |= {f"{metric}_{name}": scores[:, place] for place, name in enumerate(self.labels)}
-            with (folder / "cases.csv").open("w", newline="", encoding="utf-8") as stream:
-                rows = zip(self.pairs, np.round(list(columns.values()), 6).T, strict=True)
-                csv.writer(stream).writerows(
-                    [["case", "direction", *columns], *([pair["name"], pair["direction"], *row] for pair, row in rows)]
-                )
-            summary = {"pairs": len(self.pairs)} | {name: round(float(np.nanmean(c)), 6) for name, c in columns.items()}
-            (folder / "summary.json").write_text(json.dumps(summary, indent=4) + "\n", encoding="utf-8")
-        logger.info("%s", "\n".join(f"{name}: {value}" for name, value in summary.items()))
 
 
 class _UnpaddedInferer(Inferer):

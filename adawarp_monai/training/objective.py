@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
-from monai.losses import DiceLoss
 from torch import Tensor, nn
 
 from adawarp_monai.losses.regularity import FoldingLoss, GradientSmoothnessLoss
@@ -64,11 +63,7 @@ class RegistrationLoss(nn.Module):
     ) -> None:
         super().__init__()
         self.similarity, self.roughness = similarity, GradientSmoothnessLoss(axis_weights)
-        self.folds, self.guide_mismatch, self.overlap = (
-            FoldingLoss(folding_margin),
-            GuideLoss(),
-            DiceLoss(squared_pred=True, smooth_nr=1, smooth_dr=1, reduction="none"),
-        )
+        self.folds, self.guide_mismatch = FoldingLoss(folding_margin), GuideLoss()
         self.smoothness, self.folding, self.guide = smoothness, folding, guide
         self.consistency, self.dice, self.segmentation = consistency, dice, segmentation
 
@@ -81,15 +76,12 @@ class RegistrationLoss(nn.Module):
             loss = loss + self.consistency * compose(_partners(field), field).square().mean()
         if self.guide and estimate.guide is not None:
             loss = loss + self.guide * self.guide_mismatch(estimate.guide, _partners(estimate.guide), field)
-        masks, labelled = torch.cat(sample["mask"].unbind(1)), sample["labelled"].repeat(2)
+        masks, labelled = sample["mask"].transpose(0, 1).flatten(0, 1), sample["labelled"].repeat(2)
         if self.dice and labelled.any():
-            mismatch = self._mismatch(warp(masks, field, padding_mode="zeros"), _partners(masks))
+            mismatch = _overlap_error(warp(masks, field, padding_mode="zeros"), _partners(masks))
             loss = loss + self.dice * (mismatch * labelled).mean()
         if estimate.logits is not None:
-            log_shares = estimate.logits.float().contiguous().log_softmax(1)
-            truth = torch.cat([1 - masks.sum(1, keepdim=True), masks], dim=1)
-            errors = self._mismatch(log_shares[:, 1:].exp(), masks) - (truth * log_shares).sum(1).flatten(1).mean(1)
-            loss = loss + self.segmentation * (errors * labelled).mean()
+            loss = loss + self.segmentation * (segmentation_error(estimate.logits, masks) * labelled).mean()
         if not loss.isfinite():
             raise FloatingPointError(
                 f"The training loss is {float(loss.detach())}, so training stops. The checkpoints are older. "
@@ -97,8 +89,33 @@ class RegistrationLoss(nn.Module):
             )
         return loss
 
-    def _mismatch(self, masks: Tensor, truth: Tensor) -> Tensor:
-        return self.overlap(masks.contiguous(), truth.contiguous()).flatten(1).mean(1)
+
+def segmentation_error(logits: Tensor, masks: Tensor) -> Tensor:
+    """Dice and cross-entropy for each image. `masks` are soft, and have no channel for the background."""
+    log_shares = logits.float().contiguous().log_softmax(1)
+    truth = torch.cat([1 - masks.sum(1, keepdim=True), masks], dim=1)
+    return _overlap_error(log_shares[:, 1:].exp(), masks) - (truth * log_shares).sum(1).flatten(1).mean(1)
+
+
+def _overlap_error(masks: Tensor, truth: Tensor) -> Tensor:
+    """MONAI's squared `DiceLoss` for each image."""
+    shared, sizes = _OverlapSums.apply(*(part.movedim(1, -1).flatten(1, -2) for part in (masks, truth)))
+    return (1 - (2 * shared + 1) / (sizes + 1)).mean(1)
+
+
+class _OverlapSums(torch.autograd.Function):
+    """Autograd would go over the masks, the largest tensors of a step, three times as often."""
+
+    @staticmethod
+    def forward(context: Any, masks: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+        context.save_for_backward(masks, truth)
+        products = masks * truth
+        return products.sum(1), torch.mul(masks, masks, out=products).addcmul_(truth, truth).sum(1)
+
+    @staticmethod
+    def backward(context: Any, by_shared: Tensor, by_sizes: Tensor) -> tuple[Tensor, None]:
+        masks, truth = context.saved_tensors
+        return (masks * (2 * by_sizes[:, None])).addcmul_(truth, by_shared[:, None]), None
 
 
 def _partners(batch: Tensor) -> Tensor:

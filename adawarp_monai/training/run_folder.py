@@ -73,7 +73,9 @@ class RunFolder:
     def _resume(self, trainer: Engine) -> bool:
         """Whether the folder holds an unfinished run of these very settings."""
         saved = self.folder / CONFIG_OF["training"]
-        if not saved.is_file() or _settings(json.loads(saved.read_text(encoding="utf-8"))) != _settings(self.config):
+        if not saved.is_file() or lasting_settings(json.loads(saved.read_text(encoding="utf-8"))) != lasting_settings(
+            self.config
+        ):
             return False
         if (self.folder / _CHECKPOINT).is_file():
             checkpoint = torch.load(self.folder / _CHECKPOINT, map_location="cpu", weights_only=True)
@@ -145,7 +147,8 @@ class RunFolder:
             torch.save(content, path)
 
 
-def _settings(config: Mapping[str, Any]) -> dict[str, Any]:
+def lasting_settings(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that a resumed run must share with the one that it continues."""
     return {key: value for key, value in config.items() if key not in _FREE_TO_CHANGE}
 
 

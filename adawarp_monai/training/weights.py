@@ -29,8 +29,11 @@ def find_bundle(name_or_folder: str | PathLike[str]) -> Path:
     return Path(name_or_folder)
 
 
-def load_weights(network: "nn.Module", bundle: str | Path | None) -> "nn.Module":
-    """Loads a bundle's weights, strictly: MONAI's own loader leaves a network untrained when they do not fit."""
+def load_weights(network: "nn.Module", bundle: str | Path | None, prefix: str = "") -> "nn.Module":
+    """Loads a bundle's weights, strictly: MONAI's own loader leaves a network untrained when they do not fit.
+
+    With a `prefix`, `network` is the part of the bundle's network whose weights' names start so.
+    """
     import torch  # here, so that listing and packing bundles need not wait for it
 
     if bundle is None:
@@ -39,7 +42,8 @@ def load_weights(network: "nn.Module", bundle: str | Path | None) -> "nn.Module"
     if not path.is_file():
         raise FileNotFoundError(f"{path} is missing, so {path.parents[1]} is not a trained model.")
     try:
-        network.load_state_dict(torch.load(path, map_location="cpu", weights_only=True))
+        saved = torch.load(path, map_location="cpu", weights_only=True)
+        network.load_state_dict({name.removeprefix(prefix): saved[name] for name in saved if name.startswith(prefix)})
     except Exception as error:  # torch raises half a dozen types for a damaged file
         raise ValueError(f"{path} does not hold weights for the network in its config: {error}") from error
     if not all(weight.isfinite().all() for weight in network.parameters()):

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import json
 import warnings
 from collections.abc import Iterator
 from os import PathLike
@@ -21,10 +20,11 @@ from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.geometry.image import Image
 from adawarp_monai.networks.frozen import freeze
 from adawarp_monai.networks.inference import Precision, autocast
-from adawarp_monai.training.weights import WEIGHTS, load_weights, packaged_bundles
+from adawarp_monai.training.weights import WEIGHTS, find_bundle, load_weights
 from adawarp_monai.transforms.preprocessing import Preprocessing
+from adawarp_monai.zoo.catalogue import config_folder, read_metadata, why_it_cannot_register
 
-FORMAT_VERSION = 1
+_FAT = -50  # HU; every body holds something darker
 
 
 class Model:
@@ -59,20 +59,17 @@ class Model:
         ]
         if scope.get("modality") == "MR" and image.is_ct:
             faults.append("it looks like CT, not MR")
+        if scope.get("modality") == "CT" and image.finite.min() > _FAT:
+            faults.append(f"it has no value under {_FAT}, so it is not CT in Hounsfield units")
         if faults:
             raise ValueError(
                 f"{image.name} is not what the model {self.root.name} was trained for: {'; '.join(faults)}. "
                 "Leave out the model, or insist with --force (force=True in Python)."
             )
 
-    def prepare(self, fixed: Image, moving: Image) -> Tensor:
-        """The network's input: the pair on the fixed image's working grid, stacked as channels."""
-        grid = self.preprocessing.working_grid(fixed.grid)
-        return torch.cat([self.preprocessing.prepare(image, grid) for image in (moving, fixed)], dim=1)
-
     def predict(self, pair: Tensor, grid: Grid) -> Field:
         with self.running_on(pair.device) as network:
-            return Field(network(pair).float(), grid)
+            return Field.of(network(pair if grid.spatial_dims == 3 else pair[..., 0]).float(), grid)
 
     @contextlib.contextmanager
     def running_on(self, device: torch.device) -> Iterator[Any]:
@@ -86,35 +83,14 @@ class Model:
             yield self._ready[device]
 
 
-def read_metadata(root: Path) -> dict:
-    path = _config(root, "metadata.json")
-    try:
-        metadata = json.loads(path.read_bytes())
-    except ValueError as error:
-        raise ValueError(f"{path} is not valid JSON: {error}") from error
-    if metadata.get("format_version") != FORMAT_VERSION:
-        raise ValueError(
-            f"{path} has format_version {metadata.get('format_version')}; this release reads {FORMAT_VERSION}."
-        )
-    return metadata
-
-
 def load_model(name_or_folder: str | PathLike[str] | Model) -> Model:
     """A shipped bundle by name, or a bundle or training run by folder. Loaded once, until its files change."""
     if isinstance(name_or_folder, Model):
         return name_or_folder
-    shipped = packaged_bundles()
-    # A name wins over a folder of that name: `acdc` is also what the data's folder is called.
-    root = (
-        shipped[name_or_folder]
-        if isinstance(name_or_folder, str) and name_or_folder in shipped
-        else Path(name_or_folder)
-    )
-    if not root.is_dir():
-        raise FileNotFoundError(
-            f"No model {str(name_or_folder)!r}: give a folder, or as a string one of {', '.join(shipped)}."
-        )
-    files = root / WEIGHTS, _config(root, "inference.json"), _config(root, "metadata.json")
+    root = find_bundle(name_or_folder)
+    if reason := why_it_cannot_register(root):
+        raise ValueError(reason)
+    files = root / WEIGHTS, config_folder(root) / "inference.json", config_folder(root) / "metadata.json"
     if missing := [path for path in files if not path.is_file()]:
         raise FileNotFoundError(f"{missing[0]} is missing, so {root} is not a trained model.")
     return _build(root.resolve(), tuple(path.read_bytes() for path in files))
@@ -124,11 +100,7 @@ def load_model(name_or_folder: str | PathLike[str] | Model) -> Model:
 def _build(root: Path, contents: tuple[bytes, ...]) -> Model:
     """`contents` keys the cache: times and sizes can stay the same when a model is retrained."""
     parser = ConfigParser()
-    parser.read_config(_config(root, "inference.json"))
+    parser.read_config(config_folder(root) / "inference.json")
     with torch.random.fork_rng(devices=[]):  # building a network must not disturb the caller's random numbers
         parts = [parser.get_parsed_content(key) for key in ("network_def", "preprocessing")]
     return Model(*parts, bundle_root=str(root), precision=parser["precision"])  # type: ignore[misc]
-
-
-def _config(root: Path, name: str) -> Path:
-    return root / "configs" / name if (root / "configs").is_dir() else root / name

@@ -12,8 +12,10 @@ from torch import Tensor, nn
 from adawarp_monai.networks.blocks.adaptive_filters import BilateralGridBlock, DeepBilateralGridBlock, PlainConvBlock
 from adawarp_monai.networks.blocks.bilateral import GuidanceMLP
 from adawarp_monai.networks.blocks.convolution import Conv, Norm, depth_to_space
+from adawarp_monai.networks.nets.carry import Level, make_carry
 from adawarp_monai.networks.nets.decoders import PlainDecoder, SkipDecoder
 from adawarp_monai.networks.nets.encoders import PlainEncoder, PyramidEncoder
+from adawarp_monai.networks.nets.segmenter import FrozenSegmenter
 from adawarp_monai.networks.nets.stencil import Stencil
 from adawarp_monai.ops.fields import compose, integrate_velocity, resize_field
 from adawarp_monai.ops.filtering import box_mean
@@ -70,6 +72,8 @@ class AdaCostNet(nn.Module):
             architecture `"conv"` (plain convolutions of equal cost) and `"none"`.
         integration_steps: squarings of each level's velocity.
         num_classes: adds a segmentation head, background included, on the features that feed the costs and the guide.
+        carry: how a field reaches the next level: `"trilinear"`, `"bilateral"` slicing, or GeoReg's `"attention"`.
+        features: a frozen segmenter, whose features join each image.
     """
 
     def __init__(
@@ -89,6 +93,8 @@ class AdaCostNet(nn.Module):
         grid: Literal["bilateral", "debg", "conv", "none"] = "bilateral",
         integration_steps: int = 3,
         num_classes: int = 0,
+        carry: Literal["trilinear", "bilateral", "attention"] = "trilinear",
+        features: FrozenSegmenter | None = None,
     ) -> None:
         super().__init__()
         grids = {"efficient": ("bilateral", "debg", "conv", "none"), "paper": ("bilateral", "debg")}
@@ -109,18 +115,20 @@ class AdaCostNet(nn.Module):
             block = BilateralGridBlock if grid == "bilateral" else DeepBilateralGridBlock
             return block(spatial_dims, inputs, outputs, rates, range_bins, norm, architecture == "efficient")
 
+        self.features, extra = features, 0 if features is None else features.out_channels
         self.encoder: PlainEncoder | PyramidEncoder
         self.decoders = nn.ModuleList()
         if architecture == "paper":
             feature_channels = encoder_channels[-1]
-            self.encoder = PlainEncoder(stencil, [in_channels, *encoder_channels], levels, "instance")
+            self.encoder = PlainEncoder(stencil, [in_channels + extra, *encoder_channels], levels, "instance")
             shared = adaptive_filter(3**spatial_dims, channels, "instance")
             self.decoders.append(PlainDecoder(stencil, shared, channels, "instance"))
         else:
-            self.encoder = PyramidEncoder(stencil, in_channels, encoder_channels, feature_channels, levels, None)
+            self.encoder = PyramidEncoder(stencil, in_channels, encoder_channels, feature_channels, levels, None, extra)
             for _ in self.schedule:
                 own = None if grid == "none" else adaptive_filter(grid_channels, grid_channels, None)
                 self.decoders.append(SkipDecoder(stencil, own, feature_channels, channels, grid_channels, None))
+        self.carry = make_carry(carry, spatial_dims, feature_channels)
         self.gated = architecture == "efficient"
         self.guidance = GuidanceMLP(in_channels + (feature_channels if num_classes else 0))
         logits = num_classes * math.prod(self.encoder.stem_stride)
@@ -131,6 +139,9 @@ class AdaCostNet(nn.Module):
         encoding, batch = self.encode(torch.cat([moving, fixed])), moving.shape[0]
         halves = encoding.select(slice(batch)), encoding.select(slice(batch, None))
         return self.decode(*halves, moving.shape[2:])
+
+    def __prepare_scriptable__(self) -> None:
+        raise ValueError("AdaCostNet is traced, not scripted. Give ckpt_export --use_trace True and --input_shape.")
 
     def both_ways(self, x: Tensor, fixed: Tensor | None = None) -> Estimate:
         """Both directions for one pass through the encoder, with the guides and logits that training needs."""
@@ -150,7 +161,9 @@ class AdaCostNet(nn.Module):
             -operator.index(n) % stride for n, stride in zip(images.shape[2:], self.encoder.total_stride, strict=True)
         ]
         images = F.pad(images, [side for extra in reversed(spare) for side in (0, extra)]).contiguous()
-        features = self.encoder(3 * images - 1)  # centred, since the efficient encoder has no norm
+        features = self.encoder(
+            3 * images - 1, self._segment(images)
+        )  # centred, since the efficient encoder has no norm
         seen = resize(images, features[0].shape[2:])
         if self.segmenter is not None:
             seen = torch.cat([seen.movedim(1, -1).to(features[0].dtype), features[0].movedim(1, -1)], -1).movedim(-1, 1)
@@ -159,21 +172,29 @@ class AdaCostNet(nn.Module):
     def decode(self, moving: Encoding, fixed: Encoding, shape: Sequence[int]) -> Tensor:
         """The field between two encoded batches of images of `shape`."""
         gate = self._change(moving, fixed) if self.gated else None
-        field = None
+        field, coarser = None, None
         for step, level in enumerate(self.schedule):
             target, warped = fixed.features[level], moving.features[level]
             size = target.shape[2:]
+            here = Level(target, resize(fixed.guide, size))
             if field is not None:
-                field = resize_field(field, size)
+                field = field if field.shape[2:] == size else self.carry(field, coarser, here)
                 warped = warp(warped, field, padding_mode="zeros")
-            velocity = precise(self.decoders[step % len(self.decoders)](target, warped, resize(fixed.guide, size)))
+            velocity = precise(self.decoders[step % len(self.decoders)](target, warped, here.guide))
             if gate is not None:
                 velocity = velocity * resize(gate, size)
             residual = integrate_velocity(velocity, self.integration_steps)
-            field = residual if field is None else compose(field, residual)
+            field, coarser = residual if field is None else compose(field, residual), here
         assert field is not None
         field = torch.stack([field[:, self.axes.index(axis)] for axis in range(self.spatial_dims)], dim=1)
         return crop(resize_field(self._user_order(field), self._user_order(fixed.image).shape[2:]), shape)
+
+    def _segment(self, images: Tensor) -> Tensor | None:
+        if self.features is None:
+            return None
+        size = [n // stride for n, stride in zip(images.shape[2:], self.encoder.stem_stride, strict=True)]
+        features = self.features(self._user_order(images), [size[self.axes.index(a)] for a in range(len(size))])
+        return features.permute(0, 1, *[2 + axis for axis in self.axes])
 
     def _change(self, moving: Encoding, fixed: Encoding) -> Tensor:
         """Near 1 wherever the images differ, and 0 where they are the same: equal images give exactly no motion."""
