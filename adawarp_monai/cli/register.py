@@ -19,7 +19,7 @@ Affine = Annotated[bool, Option("--affine", help="Stop after affine alignment.")
 Smoothness = Annotated[float, Option(help="Scales the regularisation; larger is smoother.")]
 Device = Annotated[str | None, Option(help="cpu, cuda or cuda:N. Default: a GPU when there is one.")]
 Space = Annotated[
-    Literal["voxel", "ras", "lps"] | None, Option(help="The coordinates of landmarks whose file does not say.")
+    Literal["voxel", "ras", "lps"] | None, Option(help="The coordinates of points whose file does not say.")
 ]
 Fill = Annotated[float | None, Option(help="The value outside the moving image. Default: 0, or air for CT.")]
 Force = Annotated[bool, Option("--force", help="Use the model on input unlike what it was trained for.")]
@@ -44,6 +44,8 @@ def register(
     moving_labels: Annotated[Path | None, Option(help="A label map or RTSTRUCT, to move.")] = None,
     fixed_points: Annotated[Path | None, Option(help="Landmarks, to move and to score.")] = None,
     moving_points: Annotated[Path | None, Option(help="Their partners, in the same order.")] = None,
+    fixed_keypoints: Annotated[Path | None, Option(help="Matched points that drive the registration.")] = None,
+    moving_keypoints: Annotated[Path | None, Option(help="Their partners, in the same order.")] = None,
     space: Space = None,
     fill: Fill = None,
     force: Force = False,
@@ -54,7 +56,10 @@ def register(
     options = keywords(locals())
     from adawarp_monai.workflows.pair import register_files
 
-    echo_verdict(register_files(**options).metrics["verdict"])
+    metrics = register_files(**options).metrics
+    echo_verdict(metrics["verdict"])
+    if metrics["keypoints"]:
+        echo_keypoints(metrics["keypoints"])
     echo_written(output, report)
 
 
@@ -69,6 +74,13 @@ def keywords(arguments: dict[str, Any]) -> dict[str, Any]:
 
 def echo_verdict(verdict: dict[str, Any]) -> None:
     echo("\n  ".join([verdict["headline"], *verdict["reasons"]]))
+
+
+def echo_keypoints(figures: dict[str, Any]) -> None:
+    before, after, wrong = figures["mean_mm_before"], figures["mean_mm_after"], figures["wrong_matches"]
+    echo(f"Mean error at the {figures['count']} keypoints went from {before:.2f} to {after:.2f} mm.")
+    if wrong:
+        echo(f"Taken for wrong matches: points {', '.join(map(str, wrong[:10]))}{', ...' * (len(wrong) > 10)}.")
 
 
 def echo_written(output: Path, report: bool) -> None:

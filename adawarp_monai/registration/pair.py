@@ -9,8 +9,11 @@ from tqdm import tqdm
 
 from adawarp_monai.io.images import ImageSource
 from adawarp_monai.io.points import Space
+from adawarp_monai.registration.densify import KeypointFit
 from adawarp_monai.registration.features import FeatureExtractor
 from adawarp_monai.registration.inputs import Side, check_pair
+from adawarp_monai.registration.keypoint_stages import KeypointStages
+from adawarp_monai.registration.keypoints import Keypoints
 from adawarp_monai.registration.result import Result
 from adawarp_monai.registration.settings import Kind, Settings
 from adawarp_monai.registration.stages import Stages
@@ -33,6 +36,8 @@ def register(
     moving_labels: ImageSource | None = None,
     fixed_points: Any = None,
     moving_points: Any = None,
+    fixed_keypoints: Any = None,
+    moving_keypoints: Any = None,
     space: Space | None = None,
     fill: float | None = None,
     force: bool = False,
@@ -58,6 +63,8 @@ def register(
         moving_labels: a label map or RTSTRUCT, to move.
         fixed_points: landmarks, as a file or an array, to move and to score.
         moving_points: their partners, in the same order.
+        fixed_keypoints: matched points that drive the registration, as a file or an array. They are not a score.
+        moving_keypoints: their partners, in the same order.
         space: `"voxel"`, `"ras"` or `"lps"`, for points that do not state their own.
         fill: the warped image's value outside the moving one. By default air for CT, and otherwise zero.
         force: use the model on input clearly unlike what it was trained for.
@@ -72,7 +79,12 @@ def register(
         Side.read("moving", moving, moving_mask, moving_labels, moving_points, space),
     )
     check_pair(*sides)
-    stages = Stages(*sides, settings)
+    if fixed_keypoints is None and moving_keypoints is None:
+        stages, fit = Stages(*sides, settings), None
+    else:
+        keypoints = Keypoints.read(fixed_keypoints, moving_keypoints, space, sides[0].image, sides[1].image)
+        fit = KeypointFit(sides[0].image, keypoints, smoothness, sliding=False, device=device)
+        stages = KeypointStages(*sides, settings, fit)
     layout = "{desc} {bar:20} {n}/{total} {elapsed}"
     with (
         torch.no_grad(),
@@ -82,4 +94,4 @@ def register(
             steps.set_description_str(description, refresh=steps.format_dict["elapsed"] > _QUIET_SECONDS)
             step()
     found = stages.transform()
-    return Result(*sides, found, found.field_on(sides[0].image.grid), settings)
+    return Result(*sides, found, found.field_on(sides[0].image.grid), settings, fit)

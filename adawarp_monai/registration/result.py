@@ -19,6 +19,7 @@ from adawarp_monai.io.itk_transforms import write_affine
 from adawarp_monai.io.labels import Labels, write_labels
 from adawarp_monai.io.points import Points, write_points
 from adawarp_monai.registration.assessment import assess
+from adawarp_monai.registration.densify import KeypointFit
 from adawarp_monai.registration.inputs import Side
 from adawarp_monai.registration.settings import Settings
 
@@ -42,6 +43,7 @@ class Result:
     transform: Transform
     field: Field
     settings: Settings
+    keypoint_fit: KeypointFit | None = None
 
     @property
     def affine(self) -> np.ndarray:
@@ -90,11 +92,12 @@ class Result:
     @cached_property
     def metrics(self) -> dict[str, Any]:
         """The content of `metrics.json`."""
-        return assess(self)
+        return assess(self) | {"keypoints": self.keypoint_fit and self.keypoint_fit.figures(self.field)}
 
     def save(self, folder: str | PathLike[str], overwrite: bool = False) -> None:
         """Writes every output, or nothing. An earlier result is replaced only with `overwrite`."""
-        with staged_folder(Path(folder), OUTPUTS, overwrite, self.fixed.paths + self.moving.paths) as staging:
+        inputs = self.fixed.paths + self.moving.paths + (self.keypoint_fit.keypoints.paths if self.keypoint_fit else ())
+        with staged_folder(Path(folder), OUTPUTS, overwrite, inputs) as staging:
             self.write(staging)
 
     def write(self, folder: Path) -> None:

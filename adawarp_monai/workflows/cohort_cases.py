@@ -13,7 +13,7 @@ from adawarp_monai.io.errors import reading
 from adawarp_monai.io.labels import structure_files
 
 _SIDES = ("fixed", "moving")
-COLUMNS = tuple(side + part for part in ("", "_mask", "_labels", "_points") for side in _SIDES)
+COLUMNS = tuple(side + part for part in ("", "_mask", "_labels", "_points", "_keypoints") for side in _SIDES)
 _NAME_TITLES = ("name", "case", "case_id", "id")
 _PARTS = {"image": "", "masks": "_mask", "label": "_labels", "landmarks": "_points"}
 _LEARN2REG_PARTS = {"mask": "_mask", "label": "_labels", "keypoints": "_points", "landmarks": "_points"}

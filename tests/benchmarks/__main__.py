@@ -15,6 +15,7 @@ SPEED = {
     "hearts": "hearts:speed",
     "scans": "scans:main",
     "interfaces": "interfaces:main",
+    "keypoints": "keypoints:main",
 }
 ACCURACY = {
     "heart-accuracy": "hearts:accuracy",
