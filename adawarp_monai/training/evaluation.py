@@ -30,7 +30,35 @@ from adawarp_monai.transforms.preprocessing import Preprocessing
 logger = logging.getLogger(__name__)
 
 
-class ScoringEvaluator(SupervisedEvaluator):
+class TableEvaluator(SupervisedEvaluator):
+    """Can write its metrics as a table. `rows` name what was scored, and `labels` a metric's columns."""
+
+    rows: Sequence[Mapping[str, str]]
+    labels: Mapping[str, int]
+    counted = "pairs"
+
+    def write_scores(self, output_dir: str, overwrite: bool) -> None:
+        """Runs, and writes `cases.csv` and `summary.json`."""
+        with staged_folder(Path(str(output_dir)), ("cases.csv", "summary.json"), overwrite) as folder:
+            self.run()
+            columns = {}
+            for metric, details in self.state.metric_details.items():
+                scores = details.cpu().numpy().astype(float)
+                columns[metric] = np.nanmean(scores, axis=1)
+                if scores.shape[1] > 1:
+                    columns |= {f"{metric}_{name}": scores[:, place] for place, name in enumerate(self.labels)}
+            with (folder / "cases.csv").open("w", newline="", encoding="utf-8") as stream:
+                rows = zip(self.rows, np.round(list(columns.values()), 6).T, strict=True)
+                csv.writer(stream).writerows(
+                    [[*self.rows[0], *columns], *([*names.values(), *row] for names, row in rows)]
+                )
+            means = {name: round(float(np.nanmean(column)), 6) for name, column in columns.items()}
+            summary = {self.counted: len(self.rows)} | means
+            (folder / "summary.json").write_text(json.dumps(summary, indent=4) + "\n", encoding="utf-8")
+        logger.info("%s", "\n".join(f"{name}: {value}" for name, value in summary.items()))
+
+
+class ScoringEvaluator(TableEvaluator):
     """Dice, HD95 in mm, SDlogJ and the folded share of the fixed labels.
 
     Each output holds the field `pred` and the label maps `warped`, `unwarped` and `truth`. `rows` name the pairs.
@@ -60,25 +88,6 @@ class ScoringEvaluator(SupervisedEvaluator):
             },
             **engine,
         )
-
-    def write_scores(self, output_dir: str, overwrite: bool) -> None:
-        """Runs, and writes `cases.csv` and `summary.json`."""
-        with staged_folder(Path(str(output_dir)), ("cases.csv", "summary.json"), overwrite) as folder:
-            self.run()
-            columns = {}
-            for metric, details in self.state.metric_details.items():
-                scores = details.cpu().numpy().astype(float)
-                columns[metric] = np.nanmean(scores, axis=1)
-                if scores.shape[1] > 1:
-                    columns |= {f"{metric}_{name}": scores[:, place] for place, name in enumerate(self.labels)}
-            with (folder / "cases.csv").open("w", newline="", encoding="utf-8") as stream:
-                rows = zip(self.rows, np.round(list(columns.values()), 6).T, strict=True)
-                csv.writer(stream).writerows(
-                    [[*self.rows[0], *columns], *([*names.values(), *row] for names, row in rows)]
-                )
-            summary = {"pairs": len(self.rows)} | {name: round(float(np.nanmean(c)), 6) for name, c in columns.items()}
-            (folder / "summary.json").write_text(json.dumps(summary, indent=4) + "\n", encoding="utf-8")
-        logger.info("%s", "\n".join(f"{name}: {value}" for name, value in summary.items()))
 
 
 class RegistrationEvaluator(ScoringEvaluator):
