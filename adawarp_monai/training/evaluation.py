@@ -23,6 +23,7 @@ from adawarp_monai.metrics.cumulative import FoldedShareHandler, HD95Handler, La
 from adawarp_monai.networks.inference import Precision, autocast, pick_device
 from adawarp_monai.ops.sampling import warp
 from adawarp_monai.ops.tensors import plain
+from adawarp_monai.training.distributed import in_dealt_order, process_count, share_of
 from adawarp_monai.transforms.cached import Cached
 from adawarp_monai.transforms.pairs import CropOrPadPaird
 from adawarp_monai.transforms.preprocessing import Preprocessing
@@ -36,6 +37,20 @@ class TableEvaluator(SupervisedEvaluator):
     rows: Sequence[Mapping[str, str]]
     labels: Mapping[str, int]
     counted = "pairs"
+
+    def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
+        """Several processes score a share each, and all end with the figures and rows of a lone one."""
+        if process_count() == 1:
+            return super().run(global_epoch)
+        whole: Any = self.data_loader
+        self.data_loader = torch.utils.data.DataLoader(
+            whole.dataset, whole.batch_size, sampler=share_of(whole.dataset), collate_fn=whole.collate_fn
+        )
+        self.state.epoch_length = len(self.data_loader)
+        super().run(global_epoch)
+        for metric, gathered in self.state.metric_details.items():  # MONAI's own means count the filling too
+            self.state.metric_details[metric] = rows = in_dealt_order(gathered, len(whole.dataset))
+            self.state.metrics[metric] = float(rows.nanmean(1).nanmean())
 
     def write_scores(self, output_dir: str, overwrite: bool) -> None:
         """Runs, and writes `cases.csv` and `summary.json`."""

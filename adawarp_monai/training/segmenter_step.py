@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from adawarp_monai.io.atomic import staged_file
 from adawarp_monai.networks.inference import Precision, autocast
 from adawarp_monai.ops.sampling import shrink
+from adawarp_monai.training.curves import Curves
+from adawarp_monai.training.distributed import from_first, is_first, process_count
 from adawarp_monai.training.objective import segmentation_error
-from adawarp_monai.training.run_folder import lasting_settings
+from adawarp_monai.training.run_folder import lasting_settings, mean_loss, run_config, same_batch, same_recipe
 from adawarp_monai.training.weights import load_weights
-from adawarp_monai.training.workflow import running_workflow
 
 logger = logging.getLogger(__name__)
 
@@ -57,19 +58,31 @@ def prepare_segmenter(
 def _train(trainer: Any, network: nn.Module, state: Mapping[str, Any], output_dir: str) -> None:
     """From where an earlier run of these settings stopped."""
     path, parts = Path(str(output_dir)) / "checkpoints/segmenter.pt", {"network": network, "trainer": trainer, **state}
-    settings, epochs = json.dumps(lasting_settings(running_workflow().parser.config)), trainer.state.max_epochs
-    if path.is_file() and (saved := torch.load(path, map_location="cpu", weights_only=True))["settings"] == settings:
+    config, epochs, curves = run_config(), trainer.state.max_epochs, Curves(path.parents[1], "segmenter", trainer)
+    if saved := from_first(lambda: _checkpoint(path, config, epochs)):
         for name, part in parts.items():
             part.load_state_dict(saved[name])
-    losses: list[float] = []
+    origin, losses = {"settings": json.dumps(lasting_settings(config)), "processes": process_count()}, list[float]()
 
     def finish_epoch(engine: Engine) -> None:
-        with staged_file(path) as staged:
-            torch.save({name: part.state_dict() for name, part in parts.items()} | {"settings": settings}, staged)
-        logger.info("Segmenter epoch %d/%d  loss %.4f", engine.state.epoch, epochs, sum(losses) / len(losses))
+        loss = mean_loss(losses)
+        curves.add(loss, {})
+        if is_first():
+            with staged_file(path) as staged:
+                torch.save({name: part.state_dict() for name, part in parts.items()} | origin, staged)
+        logger.info("Segmenter epoch %d/%d  loss %.4f", engine.state.epoch, epochs, loss)
         losses.clear()
 
     trainer.add_event_handler(Events.ITERATION_COMPLETED, lambda: losses.append(trainer.state.output["loss"].item()))
     trainer.add_event_handler(Events.EPOCH_COMPLETED, finish_epoch)
     if trainer.state.epoch < epochs:
         trainer.run()
+
+
+def _checkpoint(path: Path, config: Mapping[str, Any], epochs: int) -> dict[str, Any] | None:
+    if not path.is_file():
+        return None
+    saved = torch.load(path, map_location="cpu", weights_only=True)
+    settings, progress = json.loads(saved["settings"]), saved["trainer"]
+    insist = saved.get("processes", 1) != process_count() and progress["iteration"] < epochs * progress["epoch_length"]
+    return saved if same_recipe(settings, config) and same_batch(settings, config, insist) else None

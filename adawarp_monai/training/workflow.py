@@ -3,9 +3,12 @@
 import inspect
 import json
 import re
+from importlib.util import find_spec
 from typing import Any
 
 from monai.bundle import ConfigWorkflow
+
+from adawarp_monai.training.distributed import check_joined
 
 CONFIG_OF = {"training": "train.json", "evaluation": "evaluate.json", "inference": "inference.json"}
 _MONAI_KEYS = {"_meta_", "imports", "initialize", "finalize", "run"}
@@ -32,6 +35,10 @@ def check_overrides(entry: str) -> None:
     workflow = running_workflow()
     config, base = workflow.parser.get(), workflow.config_root_path / CONFIG_OF[entry]
     declared = json.loads(base.read_text(encoding="utf-8")) if base.is_file() else {entry: None}
+    if entry == "training":  # here, so that these fail before any data is read
+        check_joined()
+        wants_tensorboard()
+        declared.setdefault("tensorboard", False)  # a run's own train.json need not name it
     referred = set(re.findall(r"@(\w+)", json.dumps(config, default=str)))
     if unknown := sorted(config.keys() - declared.keys() - referred - _MONAI_KEYS):
         options = [
@@ -46,6 +53,13 @@ def flag(value: Any) -> bool:
     if str(value).lower() not in meanings:
         raise ValueError(f"Expected true or false, got {value!r}.")
     return meanings[str(value).lower()]
+
+
+def wants_tensorboard() -> bool:
+    wanted = flag(running_workflow().parser.get("tensorboard", False))
+    if wanted and find_spec("tensorboard") is None:
+        raise ModuleNotFoundError("--tensorboard needs the package tensorboard: pip install tensorboard")
+    return wanted
 
 
 def require(**overrides: Any) -> None:
