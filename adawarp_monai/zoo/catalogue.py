@@ -4,7 +4,7 @@ import json
 import textwrap
 from pathlib import Path
 
-from adawarp_monai.training.weights import WEIGHTS
+from adawarp_monai.training.weights import WEIGHTS, packaged_bundles
 
 FORMAT_VERSION = 1
 
@@ -33,8 +33,11 @@ def why_it_cannot_register(root: Path) -> str | None:
     if (kind := read_metadata(root).get("kind", "registration")) != "registration":
         return f"{root.name} is a {kind} model, and cannot register images."
     if not (root / WEIGHTS).is_file():
+        lack = (
+            f"{root.name} ships no weights" if root in packaged_bundles().values() else f"{root / WEIGHTS} is missing"
+        )
         return (
-            f"{root / WEIGHTS} is missing, so {root.name} is not a trained model. "
+            f"{lack}, so {root.name} is not a trained model. "
             f"Train it from {config_folder(root) / 'train.json'}, and give the run's folder as the model."
         )
     return None
