@@ -9,7 +9,7 @@ demo: $(VENV)/installed
 	$(BIN)/python -m adawarp_monai.workflows.demo runs/demo
 
 test: $(VENV)/installed-dev
-	$(BIN)/pytest
+	$(BIN)/pytest $(ONLY)
 
 # Installs a wheel in a new environment outside the checkout, and uses it there.
 # FROM is what pip builds it from, such as git+file://$PWD.

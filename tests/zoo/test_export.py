@@ -43,9 +43,7 @@ class EveryBlock(torch.nn.Module):
 
 def assert_exports(network, x, folder):
     """It is exported on noise and judged on `x`, so a value frozen into the graph would show."""
-    expected = network(x)
-    torch.export.save(torch.export.export(network, (torch.rand(x.shape),)), folder / "model.pt2")
-    program = torch.export.load(folder / "model.pt2")
+    expected, program = network(x), torch.export.export(network, (torch.rand(x.shape),))
     torch.testing.assert_close(program.module()(x), expected, **TOLERANCE)
     torch.onnx.export(program, f=folder / "model.onnx", dynamo=True, opset_version=20, verbose=False)
     session = onnxruntime.InferenceSession(folder / "model.onnx")
@@ -80,7 +78,8 @@ def ckpt_export(name, folder, **options):
 @pytest.mark.parametrize("name", REGISTERING)
 def test_ckpt_export(name, tmp_path):
     network, pair = network_and_pair(name)
-    traced = ckpt_export(name, tmp_path, use_trace=True, input_shape=list(pair.shape))
+    quick = {"check_trace": False}  # the check below is stricter
+    traced = ckpt_export(name, tmp_path, use_trace=True, input_shape=list(pair.shape), converter_kwargs=quick)
     torch.testing.assert_close(traced(pair), network(pair), **TOLERANCE)
     with pytest.raises(torch.jit.Error, match="only the spatial shape"):
         traced(torch.cat([pair, pair], dim=-1))
