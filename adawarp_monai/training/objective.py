@@ -80,7 +80,7 @@ class RegistrationLoss(nn.Module):
         if self.dice and labelled.any():
             mismatch = _overlap_error(warp(masks, field, padding_mode="zeros"), _partners(masks))
             loss = loss + self.dice * (mismatch * labelled).mean()
-        if estimate.logits is not None:
+        if self.segmentation and estimate.logits is not None:
             loss = loss + self.segmentation * (segmentation_error(estimate.logits, masks) * labelled).mean()
         if not loss.isfinite():
             raise FloatingPointError(
