@@ -14,18 +14,20 @@ from adawarp_monai.ops.tensors import crop, plain
 
 Decoder = Literal["adawarp", "upsample", "unet"]
 STRIDE = 32
+_COLOURS = 6
 
 
 class AdaSwin(nn.Module):
     """Segments RGB images `(B, 3, H, W)` in [0, 1], of any size, and returns logits `(B, out_channels, H, W)`.
 
-    The last two Swin stages are merged at 1/16 of the resolution. From there `decoder` takes over: `"adawarp"`;
-    `"upsample"`, which is bilinear; or `"unet"`, which also reads the first two stages.
+    The last two Swin stages and the image's colours are merged at 1/16 of the resolution. From there `decoder` takes
+    over: `"adawarp"`; `"upsample"`, which is bilinear; or `"unet"`, which also reads the first two stages.
 
     Args:
         decoder: see above.
         out_channels: logits for each pixel.
         channels: the width of the merged features.
+        dropout: the share of the encoder's channels that each training sample loses.
         encoder: a Swin model's name on the Hugging Face Hub, or its folder.
         fine_tune_stages: how many of the encoder's last stages train. The rest is not in `state_dict()`.
     """
@@ -35,6 +37,7 @@ class AdaSwin(nn.Module):
         decoder: Decoder = "adawarp",
         out_channels: int = 1,
         channels: int = 64,
+        dropout: float = 0.3,
         encoder: str = SWIN_TINY,
         fine_tune_stages: int = 0,
     ) -> None:
@@ -43,8 +46,7 @@ class AdaSwin(nn.Module):
             raise ValueError(f"decoder must be one of {', '.join(_DECODERS)}, got {decoder!r}.")
         self.encoder = SwinEncoder(encoder, 4 if decoder == "unet" else 2, fine_tune_stages)
         *fine, middle, deepest = self.encoder.channels
-        self.deepest = conv_block(deepest, channels, (1, 1))
-        self.merge = _UpBlock(channels, middle, channels)
+        self.dropout, self.neck = nn.Dropout2d(dropout), _Neck(middle, deepest, channels)
         self.decoder = _DECODERS[decoder](channels, fine, out_channels)
 
     def forward(self, image: Tensor) -> Tensor:
@@ -55,9 +57,38 @@ class AdaSwin(nn.Module):
 
     def decode(self, features: Sequence[Tensor], image: Tensor) -> Tensor:
         """The head alone, on what `encode` gave for `image`."""
-        *fine, middle, deepest = features
-        coarse = self.merge(self.deepest(deepest), middle)
-        return crop(self.decoder(coarse, fine, _padded(image)).float(), image.shape[2:])
+        *fine, middle, deepest = map(self.dropout, features)
+        padded = _padded(image)
+        colours = _colours(padded)
+        logits = self.decoder(self.neck(middle, deepest, colours), fine, colours, padded)
+        return crop(logits.float(), image.shape[2:])
+
+
+class _Neck(nn.Module):
+    """Merges the last two stages with the image's coarse colours, of which a frozen classifier keeps little."""
+
+    def __init__(self, middle_channels: int, deepest_channels: int, channels: int) -> None:
+        super().__init__()
+        self.middle, self.deepest = (conv_block(n, channels, (1, 1)) for n in (middle_channels, deepest_channels))
+        self.colours = nn.Sequential(
+            conv_block(_COLOURS + 1, 32, (3, 3)), conv_block(32, channels, (3, 3), stride=(2, 2))
+        )
+        self.context, self.refine = nn.Sequential(_Residual(channels), _Residual(channels)), _Residual(channels)
+
+    def forward(self, middle: Tensor, deepest: Tensor, colours: Tensor) -> Tensor:
+        colours = F.avg_pool2d(colours, 2)
+        rows, columns = (torch.linspace(-1, 1, n, device=colours.device) for n in colours.shape[2:])
+        from_centre = (3 * torch.hypot(rows[:, None], columns) - 2).expand(len(colours), 1, -1, -1)
+        x = self.middle(middle) + self.colours(torch.cat([colours, from_centre], dim=1))
+        return self.refine(x + _resized(self.context(self.deepest(deepest) + F.avg_pool2d(x, 2)), x))
+
+
+class _Residual(nn.Sequential):
+    def __init__(self, channels: int) -> None:
+        super().__init__(conv_block(channels, channels, (3, 3)), Conv(channels, channels, (3, 3), gain=0.3))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x + super().forward(x)
 
 
 class _UpBlock(nn.Module):
@@ -75,15 +106,19 @@ class _UpBlock(nn.Module):
 
 
 class _AdaWarpDecoder(nn.Module):
+    """Plain upsampling, plus a correction that follows the image's edges."""
+
     def __init__(self, channels: int, fine_channels: Sequence[int], out_channels: int) -> None:
         super().__init__()
-        self.narrow = Conv(channels, 13, (1, 1))
-        self.upsample = AdaWarp(2, 16, out_channels, image_channels=3, spatial_rate=4, hidden_channels=16)
+        self.skip = _UNetDecoder(channels, (), out_channels)
+        self.narrow, self.mix = Conv(channels, 16 - _COLOURS, (1, 1)), _Residual(16)
+        self.upsample = AdaWarp(2, 16, out_channels, spatial_rate=4, hidden_channels=16, image_channels=3)
 
-    def forward(self, coarse: Tensor, fine: Sequence[Tensor], image: Tensor) -> Tensor:
+    def forward(self, coarse: Tensor, fine: Sequence[Tensor], colours: Tensor, image: Tensor) -> Tensor:
         # A coarse feature is splatted from 4 x 4 places, so that it reaches every bin that its pixels will read.
-        colours = F.avg_pool2d(image, 4)
-        return self.upsample(torch.cat([_resized(self.narrow(coarse).float(), colours), 4 * colours - 2], 1), image)
+        features = self.mix(torch.cat([_resized(self.narrow(coarse).float(), colours), colours], dim=1))
+        green_first = image.roll(-1, 1)  # the guide starts as the first channel, and red shows pigment least
+        return self.skip(coarse, fine, colours, image) + self.upsample(features, green_first)
 
 
 class _UNetDecoder(nn.Module):
@@ -95,13 +130,21 @@ class _UNetDecoder(nn.Module):
         self.levels = nn.ModuleList(map(_UpBlock, widths, reversed(fine_channels), widths[1:]))
         self.project = Conv(widths[-1], out_channels, (1, 1))
 
-    def forward(self, coarse: Tensor, fine: Sequence[Tensor], image: Tensor) -> Tensor:
+    def forward(self, coarse: Tensor, fine: Sequence[Tensor], colours: Tensor, image: Tensor) -> Tensor:
         for level, skip in zip(self.levels, reversed(fine), strict=True):
             coarse = level(coarse, skip)
         return _resized(self.project(coarse).float(), image)
 
 
 _DECODERS = {"adawarp": _AdaWarpDecoder, "upsample": _UNetDecoder, "unet": _UNetDecoder}
+
+
+def _colours(image: Tensor) -> Tensor:
+    """At 1/4 of the resolution: the colours as they are, and standardised within each image."""
+    small = F.avg_pool2d(image, 4)
+    centred = small - small.mean((2, 3), keepdim=True)
+    spread = (centred.square().mean((1, 2, 3), keepdim=True) + 1e-3).sqrt()
+    return torch.cat([4 * small - 2, centred / spread], dim=1)
 
 
 def _resized(x: Tensor, like: Tensor) -> Tensor:
