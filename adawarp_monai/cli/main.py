@@ -12,6 +12,7 @@ from adawarp_monai.cli.densify import densify
 from adawarp_monai.cli.models import models, pack
 from adawarp_monai.cli.register import register
 from adawarp_monai.cli.track import track
+from adawarp_monai.cli.train import train
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
@@ -37,6 +38,7 @@ app.command()(apply)
 app.command()(densify)
 app.command()(track)
 app.command()(batch)
+app.command()(train)
 app.command()(models)
 app.command()(pack)
 

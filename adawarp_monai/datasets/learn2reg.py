@@ -14,6 +14,14 @@ _LISTS = {"validation": "registration_val", "testing": "registration_test"}
 _PHANTOM_SEEDS = {"training": range(6), "validation": range(100, 102), "testing": range(200, 203)}
 
 
+def read_document(path: Path) -> dict[str, Any]:
+    with reading(path):
+        document = json.loads(path.read_bytes())
+        if not isinstance(document, dict) or not document.get("training"):
+            raise ValueError("it has no list of scans under 'training'")
+    return document
+
+
 class Learn2Reg:
     """The folder that holds `NAME_dataset.json`, or generated bodies if `dataset_dir` is None."""
 
@@ -25,10 +33,7 @@ class Learn2Reg:
         found = sorted(self.root.glob("*dataset.json"))
         if len(found) != 1:
             raise FileNotFoundError(f"{self.root} must hold one Learn2Reg NAME_dataset.json, and holds {len(found)}.")
-        with reading(found[0]):
-            self.document = json.loads(found[0].read_bytes())
-            if not isinstance(self.document, dict) or not self.document.get("training"):
-                raise ValueError("it has no list of scans under 'training'")
+        self.document = read_document(found[0])
         self.path, self.name = found[0], str(self.document.get("name", self.root.name))
 
     def subjects(self, labels: bool = True) -> list[dict[str, Any]]:

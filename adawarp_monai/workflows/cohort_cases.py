@@ -15,17 +15,23 @@ from adawarp_monai.io.labels import structure_files
 _SIDES = ("fixed", "moving")
 COLUMNS = tuple(side + part for part in ("", "_mask", "_labels", "_points", "_keypoints") for side in _SIDES)
 _NAME_TITLES = ("name", "case", "case_id", "id")
+_SUBJECT_TITLES = ("subject", "subject_id", "patient", "patient_id", "patientid", "participant", "participant_id")
+_SIDE_SUBJECTS = tuple(f"{side}_subject" for side in _SIDES)
 _PARTS = {"image": "", "masks": "_mask", "label": "_labels", "landmarks": "_points"}
 _LEARN2REG_PARTS = {"mask": "_mask", "label": "_labels", "keypoints": "_points", "landmarks": "_points"}
 
 
 @dataclass(frozen=True)
 class Case:
-    """`files` are arguments of `register`. `folder` is `name`, made fit for any file system and unlike the others."""
+    """`files` are arguments of `register`. `folder` is `name`, made fit for any file system and unlike the others.
+
+    `subjects` says whose each side is, where the list does.
+    """
 
     name: str
     folder: str
     files: dict[str, Path]
+    subjects: dict[str, str]
 
 
 def is_learn2reg(path: Path) -> bool:
@@ -48,7 +54,12 @@ def read_cases(path: Path, split: str | None = None) -> list[Case]:
         n if counts[n] == 1 or "name" in row else _name(row, whole=True) for n, row in zip(names, rows, strict=True)
     ]
     return [
-        Case(name, file.removesuffix(".nii.gz"), {key: _locate(row[key], path.parent) for key in COLUMNS if key in row})
+        Case(
+            name,
+            file.removesuffix(".nii.gz"),
+            {key: _locate(row[key], path.parent) for key in COLUMNS if key in row},
+            {side: subject for side in _SIDES if (subject := row.get(f"{side}_subject") or row.get("subject"))},
+        )
         for name, file, row in zip(names, structure_files(names), rows, strict=True)
     ]
 
@@ -63,14 +74,16 @@ def _csv_rows(text: str) -> Iterator[dict[str, str]]:
         raise ValueError("it has no header line with the columns fixed and moving")
     titles = list(map(_column, header))
     for cell, title in zip(header, titles, strict=True):
-        if title.startswith(_SIDES) and (title not in COLUMNS or titles.count(title) > 1):
+        if title.startswith(_SIDES) and (title not in COLUMNS + _SIDE_SUBJECTS or titles.count(title) > 1):
             raise ValueError(f"its column {cell!r} is repeated or unknown. Those with files are {', '.join(COLUMNS)}")
-    wanted = {key: key for key in COLUMNS} | {"name": next((t for t in _NAME_TITLES if t in titles), "name")}
+    wanted = {key: key for key in COLUMNS + _SIDE_SUBJECTS} | {
+        names[0]: next((title for title in names if title in titles), "") for names in (_NAME_TITLES, _SUBJECT_TITLES)
+    }
     for row in rows:
         if any(map(str.strip, row[len(header) :])):
             raise ValueError(f"line {rows.line_num} has more cells than the header. Quote paths that hold {mark!r}")
         cells = {title: cell.strip() for title, cell in zip(titles, row, strict=False) if cell.strip()}
-        found = {key: cells[title] for key, title in wanted.items() if title in cells}
+        found = {key: cells[title] for key, title in wanted.items() if title and title in cells}
         if found and row != header:
             yield found
 
