@@ -6,8 +6,9 @@
 import contextlib
 import io
 import logging
+import math
 import os
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Mapping, Sized
 from typing import Any, TypeVar
 
 import torch
@@ -45,7 +46,7 @@ def join(device: str | None) -> None:
     if not is_first():
         _joined.enter_context(contextlib.redirect_stdout(io.StringIO()))
         _joined.callback(logging.disable, logging.root.manager.disable)
-        logging.disable(logging.INFO)
+        logging.disable(logging.WARNING)
 
 
 def leave() -> None:
@@ -109,9 +110,17 @@ def share_of(samples: Sized) -> DistributedSampler | None:
     return DistributedSampler(samples, shuffle=False) if process_count() > 1 else None  # type: ignore[arg-type]
 
 
-def in_dealt_order(rows: Tensor, count: int) -> Tensor:
-    """Undoes `share_of`: from one process's rows after another's, to one row for each of `count` samples."""
-    return rows.unflatten(0, (process_count(), -1)).transpose(0, 1).flatten(0, 1)[:count]
+def gather_rows(tables: Mapping[str, Tensor], count: int) -> dict[str, Tensor]:
+    """Undoes `share_of`: each table with one row for each of `count` samples, in order. What a process lacks is NaN."""
+    own = math.ceil(count / process_count())
+    shares = gather(  # MONAI's metrics hold every process's rows already, and others only this one's
+        {name: rows.split(own)[dist.get_rank() if len(rows) > own else 0].cpu() for name, rows in tables.items()}
+    )
+    blanks = {name: torch.full_like(rows, torch.nan) for share in shares for name, rows in share.items()}
+    return {
+        name: torch.stack([share.get(name, blank) for share in shares], dim=1).flatten(0, 1)[:count]
+        for name, blank in blanks.items()
+    }
 
 
 class DataParallel:
@@ -134,6 +143,7 @@ class DataParallel:
             )
         # Which weights get a gradient can depend on the recipe and on the sample.
         trainer.network = DistributedDataParallel(trainer.network, find_unused_parameters=True)
+        trainer.network.broadcast_buffers = False  # or a frozen encoder, kept in buffers, would be sent at every step
 
     def _vary_dropout(self) -> None:
         torch.manual_seed(int(torch.randint(1 << 31, ())) + dist.get_rank())

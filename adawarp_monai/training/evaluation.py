@@ -23,7 +23,7 @@ from adawarp_monai.metrics.cumulative import FoldedShareHandler, HD95Handler, La
 from adawarp_monai.networks.inference import Precision, autocast, pick_device
 from adawarp_monai.ops.sampling import warp
 from adawarp_monai.ops.tensors import plain
-from adawarp_monai.training.distributed import in_dealt_order, process_count, share_of
+from adawarp_monai.training.distributed import gather_rows, process_count, share_of
 from adawarp_monai.transforms.cached import Cached
 from adawarp_monai.transforms.pairs import CropOrPadPaird
 from adawarp_monai.transforms.preprocessing import Preprocessing
@@ -48,8 +48,8 @@ class TableEvaluator(SupervisedEvaluator):
         )
         self.state.epoch_length = len(self.data_loader)
         super().run(global_epoch)
-        for metric, gathered in self.state.metric_details.items():  # MONAI's own means count the filling too
-            self.state.metric_details[metric] = rows = in_dealt_order(gathered, len(whole.dataset))
+        self.state.metric_details = gather_rows(self.state.metric_details, len(whole.dataset))
+        for metric, rows in self.state.metric_details.items():  # the means so far count the filling too
             self.state.metrics[metric] = float(rows.nanmean(1).nanmean())
 
     def write_scores(self, output_dir: str, overwrite: bool) -> None:
