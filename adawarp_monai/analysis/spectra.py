@@ -19,12 +19,11 @@ def power_spectrum(values: Tensor) -> Tensor:
 
 
 def energy_beyond(spectrum: Tensor, factor: float) -> float:
-    """The share of a `power_spectrum` that a grid `factor` times as coarse cannot hold. The mean is left out."""
+    """The share of a `power_spectrum` that a grid `factor` times as coarse cannot hold."""
     if not factor >= 1:
         raise ValueError(f"factor must be at least 1, got {factor}.")
     highest = spectrum.new_zeros(())
     for axis, n in enumerate(spectrum.shape):
         cycles = (torch.arange(n, device=spectrum.device) - n // 2).abs() / n
         highest = torch.maximum(highest, along(axis, cycles, spectrum.ndim))
-    varying = spectrum[highest > 0].sum()
-    return float(spectrum[highest > 0.5 / factor].sum() / varying) if varying > 0 else 0.0
+    return float(spectrum[highest > 0.5 / factor].sum() / spectrum.sum()) if spectrum.any() else 0.0

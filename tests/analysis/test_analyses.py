@@ -1,4 +1,6 @@
 import math
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -50,7 +52,9 @@ def test_the_spectrum_of_two_waves():
     expected[16, 7], expected[[14, 18], 7], expected[16, [4, 10]] = 25, 1, 0.25
     spectrum = ada.power_spectrum(field)
     torch.testing.assert_close(spectrum / x.numel(), expected)
-    assert [ada.energy_beyond(spectrum, factor) for factor in (2, 4, 16)] == pytest.approx([0, 0.2, 1], abs=1e-6)
+    assert [27.5 * ada.energy_beyond(spectrum, factor) for factor in (2, 4, 16)] == pytest.approx(
+        [0, 0.5, 2.5], abs=1e-5
+    )
     assert ada.energy_beyond(ada.power_spectrum(torch.zeros(1, 1, 4, 4, 4, dtype=torch.bool)), 2) == 0
 
 
@@ -116,3 +120,9 @@ def test_the_reference_field_matches_a_heart_however_it_is_stored():
     assert (
         dice_by_label(field.warp_labels(case["moving_label"]).array, case["fixed_label"].array, [1, 2, 3]).min() > 0.9
     )
+
+
+def test_the_examples_in_the_docs_run():
+    page = (Path(__file__).parents[2] / "docs/analyses.md").read_text()
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    assert names["fit"].coefficients == names["budget"]

@@ -16,12 +16,15 @@ SPEED = {
     "scans": "scans:main",
     "interfaces": "interfaces:main",
     "keypoints": "keypoints:main",
+    "skin": "skin:main",
 }
 ACCURACY = {
     "heart-accuracy": "hearts:accuracy",
     "cines": "cines:main",
     "heart-peers": "heart_peers:main",
     "experiments": "experiments:main",
+    "analyses": "analyses:main",
+    "skin-training": "skin:training",
 }
 
 groups = SPEED | ACCURACY
