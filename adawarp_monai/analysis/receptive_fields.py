@@ -33,7 +33,7 @@ def effective_receptive_field(
             index = [n // 2 for n in output.shape[2:]] if position is None else position
             if len(index) != output.ndim - 2:
                 raise ValueError(f"position {tuple(index)} does not name a voxel of the output {tuple(output.shape)}.")
-            unit = output[0, :, *index]
+            unit = output[0].movedim(0, -1)[tuple(index)]
             if unit.requires_grad:
                 mixture = torch.randn(len(unit), generator=generator).to(unit)
                 gradient = torch.autograd.grad(unit, item, mixture, materialize_grads=True)[0][0].abs().sum(0)

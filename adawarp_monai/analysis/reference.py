@@ -36,7 +36,7 @@ def reference_field(
     first, second = (Scan.of(side.image, None, torch.device("cpu")) for side in sides)
     grid, fixed_grid, second = first.grid, sides[0].image.grid, second.on(first.grid)
     maps = [_labels_on(side, grid) for side in sides]
-    shared = torch.from_numpy(np.setdiff1d(np.intersect1d(*maps), [0]))
+    shared = torch.from_numpy(np.setdiff1d(np.intersect1d(maps[0].numpy(), maps[1].numpy()), [0]))
     if not len(shared):
         names = " and ".join(_label_map(side).name for side in sides)
         raise ValueError(f"{names} share no label within {sides[0].image.name}. Are the scans aligned?")

@@ -62,7 +62,7 @@ class CrossAttentionInterpolation(nn.Module):
         the parents' spacing. Neighbours are found before any displacement.
         """
         parents, field, children = precise(parents), precise(field), precise(children)
-        self._check(*(x.movedim(-1, 1) for x in (parent_features, field, child_features)), axes=1)
+        self._check(parent_features.movedim(-1, 1), field.movedim(-1, 1), child_features.movedim(-1, 1), axes=1)
         if parents.shape != field.shape or children.shape != (*child_features.shape[:2], self.spatial_dims):
             raise ValueError(
                 f"Expected one {self.spatial_dims}D point for each feature vector, got parents {tuple(parents.shape)} "
@@ -144,7 +144,8 @@ class _Cells(NamedTuple):
 def _cells(coarse: Sequence[int], fine: Sequence[int], like: Tensor) -> _Cells:
     parents = children = torch.zeros(1, 1, dtype=torch.long, device=like.device)
     cell = member = parents[0, 0]
-    corners, places = [], []
+    corners: list[Tensor] = []
+    places: list[Tensor] = []
     for old, new in zip(coarse, fine, strict=True):
         lower = [((2 * child + 1) * old - new) // (2 * new) for child in range(new)]
         lowers = sorted(set(lower))
