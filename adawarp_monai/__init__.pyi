@@ -16,6 +16,7 @@ from .io.fields import write_field as write_field
 from .io.images import read_image as read_image
 from .io.save_field import SaveField as SaveField
 from .io.save_field import SaveFieldd as SaveFieldd
+from .losses.keypoints import KeypointLoss as KeypointLoss
 from .losses.regularity import FoldingLoss as FoldingLoss
 from .losses.regularity import GradientSmoothnessLoss as GradientSmoothnessLoss
 from .losses.similarity import GuideLoss as GuideLoss
@@ -43,6 +44,7 @@ from .networks.blocks.grid_convolution import GridConvBlock as GridConvBlock
 from .networks.blocks.keypoints import AdaKPs as AdaKPs
 from .networks.nets.adacost import AdaCostNet as AdaCostNet
 from .networks.nets.adaswin import AdaSwin as AdaSwin
+from .networks.nets.descriptors import MindDescriptor as MindDescriptor
 from .networks.nets.segmenter import FrozenSegmenter as FrozenSegmenter
 from .networks.nets.segmenter import PyramidSegmenter as PyramidSegmenter
 from .ops.fields import compose as compose

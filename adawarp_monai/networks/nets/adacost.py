@@ -14,8 +14,8 @@ from adawarp_monai.networks.blocks.bilateral import GuidanceMLP
 from adawarp_monai.networks.blocks.convolution import Conv, Norm, depth_to_space
 from adawarp_monai.networks.nets.carry import Level, make_carry
 from adawarp_monai.networks.nets.decoders import PlainDecoder, SkipDecoder
+from adawarp_monai.networks.nets.descriptors import Descriptor
 from adawarp_monai.networks.nets.encoders import PlainEncoder, PyramidEncoder
-from adawarp_monai.networks.nets.segmenter import FrozenSegmenter
 from adawarp_monai.networks.nets.stencil import Stencil
 from adawarp_monai.ops.fields import compose, integrate_velocity, resize_field
 from adawarp_monai.ops.filtering import box_mean
@@ -73,7 +73,7 @@ class AdaCostNet(nn.Module):
         integration_steps: squarings of each level's velocity.
         num_classes: adds a segmentation head, background included, on the features that feed the costs and the guide.
         carry: how a field reaches the next level: `"trilinear"`, `"bilateral"` slicing, or GeoReg's `"attention"`.
-        features: a frozen segmenter, whose features join each image.
+        features: a `FrozenSegmenter` or `MindDescriptor`, whose features join each image and its learnt features.
     """
 
     def __init__(
@@ -94,7 +94,7 @@ class AdaCostNet(nn.Module):
         integration_steps: int = 3,
         num_classes: int = 0,
         carry: Literal["trilinear", "bilateral", "attention"] = "trilinear",
-        features: FrozenSegmenter | None = None,
+        features: Descriptor | None = None,
     ) -> None:
         super().__init__()
         grids = {"efficient": ("bilateral", "debg", "conv", "none"), "paper": ("bilateral", "debg")}
@@ -127,7 +127,8 @@ class AdaCostNet(nn.Module):
             self.encoder = PyramidEncoder(stencil, in_channels, encoder_channels, feature_channels, levels, None, extra)
             for _ in self.schedule:
                 own = None if grid == "none" else adaptive_filter(grid_channels, grid_channels, None)
-                self.decoders.append(SkipDecoder(stencil, own, feature_channels, channels, grid_channels, None))
+                widths = feature_channels, channels, grid_channels
+                self.decoders.append(SkipDecoder(stencil, own, *widths, None, relative_costs=features is not None))
         self.carry = make_carry(carry, spatial_dims, feature_channels)
         self.gated = architecture == "efficient"
         self.guidance = GuidanceMLP(in_channels + (feature_channels if num_classes else 0))
@@ -161,9 +162,10 @@ class AdaCostNet(nn.Module):
             -operator.index(n) % stride for n, stride in zip(images.shape[2:], self.encoder.total_stride, strict=True)
         ]
         images = F.pad(images, [side for extra in reversed(spare) for side in (0, extra)]).contiguous()
-        features = self.encoder(
-            3 * images - 1, self._segment(images)
-        )  # centred, since the efficient encoder has no norm
+        known = self._describe(images)
+        features = self.encoder(3 * images - 1, known)  # centred, since the efficient encoder has no norm
+        if self.features is not None and known is not None and self.gated:
+            features = self.features.seed(features, known)
         seen = resize(images, features[0].shape[2:])
         if self.segmenter is not None:
             seen = torch.cat([seen.movedim(1, -1).to(features[0].dtype), features[0].movedim(1, -1)], -1).movedim(-1, 1)
@@ -189,7 +191,7 @@ class AdaCostNet(nn.Module):
         field = torch.stack([field[:, self.axes.index(axis)] for axis in range(self.spatial_dims)], dim=1)
         return crop(resize_field(self._user_order(field), self._user_order(fixed.image).shape[2:]), shape)
 
-    def _segment(self, images: Tensor) -> Tensor | None:
+    def _describe(self, images: Tensor) -> Tensor | None:
         if self.features is None:
             return None
         size = [n // stride for n, stride in zip(images.shape[2:], self.encoder.stem_stride, strict=True)]

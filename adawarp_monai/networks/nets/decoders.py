@@ -34,8 +34,10 @@ class SkipDecoder(nn.Module):
         channels: int,
         grid_channels: int,
         norm: Norm,
+        relative_costs: bool = False,
     ) -> None:
         super().__init__()
+        self.relative_costs = relative_costs
         kernel, point = stencil.in_plane(3), stencil.everywhere(1)
         self.offsets, self.filter = stencil.near_offsets(), adaptive_filter
         self.mix = conv_block(len(self.offsets) + 2 * feature_channels, channels, point, norm)
@@ -48,6 +50,9 @@ class SkipDecoder(nn.Module):
 
     def forward(self, fixed: Tensor, warped: Tensor, guide: Tensor) -> Tensor:
         costs = cost_volume(fixed, warped, self.offsets)
+        if self.relative_costs:  # the offsets' differences are the signal, and are small beside what they share
+            mean = costs.movedim(1, -1).mean(-1, keepdim=True)
+            costs = ((costs.movedim(1, -1) - mean) * (4 / (0.05 - mean.detach()))).movedim(-1, 1)
         evidence = fixed, warped.to(fixed.dtype) - fixed, costs.to(fixed.dtype)
         x = self.mix(torch.cat([part.movedim(1, -1) for part in evidence], dim=-1).movedim(-1, 1))
         if self.filter is not None:

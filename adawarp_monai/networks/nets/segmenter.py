@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from adawarp_monai.networks.nets.descriptors import Descriptor
 from adawarp_monai.networks.nets.encoders import PyramidEncoder
 from adawarp_monai.networks.nets.stencil import Stencil
 from adawarp_monai.ops.sampling import shrink
@@ -27,7 +28,7 @@ class PyramidSegmenter(nn.Module):
         return self.encoder(3 * plain(image) - 1)[0]
 
 
-class FrozenSegmenter(nn.Module):
+class FrozenSegmenter(Descriptor):
     """Any segmentation network's pre-softmax output as features in [-1, 1]. It never trains.
 
     Args:
@@ -52,6 +53,10 @@ class FrozenSegmenter(nn.Module):
 
     def train(self, mode: bool = True) -> "FrozenSegmenter":
         return super().train(False)
+
+    def comparable(self, features: Tensor) -> Tensor:
+        """Soft memberships: the softmax at a temperature of 2."""
+        return 4 * (features.movedim(1, -1) * (-_LEAST_LOGIT / 4)).softmax(-1).movedim(-1, 1)
 
     def forward(self, image: Tensor, shape: Sequence[int] | None = None) -> Tensor:
         """Features on `shape` voxels over the image's extent; by default on the image's own."""
