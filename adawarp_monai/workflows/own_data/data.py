@@ -91,6 +91,7 @@ class OwnData:
             )
         example = (self.split.pairs or self.split.validation)[0]
         lines["A pair"] = " and ".join(str(entry.image) for entry in example)
+        lines["Subjects"] = some(sorted({scan.subject for scan in self.facts} - {""})) or "not named"
         return lines | {"Labels": some(self.labels) or "none"}
 
     def _pair(self, listing: Listing, pairing: str) -> None:
@@ -119,7 +120,7 @@ class OwnData:
         if gaps := sorted({entry.image for entry, facts in self.facts.items() if facts.has_gaps}):
             self.notes.append(f"NaN or infinite voxels count as background in {some(gaps)}.")
         twins = [{scan.image for scan in scans} for scans in grouped(self.facts, lambda scan: self.facts[scan].voxels)]
-        if copies := [" = ".join(map(str, sorted(images))) for images in twins if len(images) > 1]:
+        if copies := [" = ".join(sorted(image.name for image in images)) for images in twins if len(images) > 1]:
             self.notes.append(f"Copies, which count as one subject: {some(copies)}.")
         if halves := [a.image for a, b in self.split.pairs + self.split.validation if bool(a.label) != bool(b.label)]:
             self.notes.append(f"Only one scan has labels, so they go unused, in the pairs of {some(halves)}.")

@@ -15,6 +15,7 @@ from adawarp_monai.metrics.overlap import dice_by_label
 from adawarp_monai.metrics.regularity import folded_share
 from adawarp_monai.networks.inference import Precision, autocast, pick_device
 from adawarp_monai.ops.fields import jacobian_determinant
+from adawarp_monai.ops.filtering import box_mean
 from adawarp_monai.ops.sampling import warp
 from adawarp_monai.training.evaluation import TableEvaluator
 from adawarp_monai.workflows.own_data.cache import ScanCache
@@ -58,10 +59,8 @@ def _score(engine: Any, case: Mapping[str, Tensor]) -> dict[str, float]:
     moving, fixed = case["moving"], case["fixed"]
     with engine.mode(engine.network), autocast(fixed.device, engine.precision):
         field = engine.network(torch.cat([moving, fixed], dim=1)).float()
-    unexplained = LocalNCCLoss(fixed.ndim - 2, (9, 9, 1) if engine.thick_slices else 9, flat_variance=1e-3)
-    structure = unexplained(torch.zeros_like(fixed), fixed).clamp_min(1e-12)
     figures = {
-        name: float(1 - unexplained(image, fixed) / structure)
+        name: _similarity(image, fixed, engine.thick_slices)
         for name, image in (("similarity", warp(moving, field)), ("initial_similarity", moving))
     }
     figures["folded_share"] = folded_share(jacobian_determinant(field)[0, 0], fixed[0, 0] > _TISSUE)
@@ -72,6 +71,14 @@ def _score(engine: Any, case: Mapping[str, Tensor]) -> dict[str, float]:
         if shared := np.setdiff1d(np.intersect1d(truth, before), [0]).tolist():
             figures["dice"], figures["initial_dice"] = (dice_by_label(m, truth, shared).mean() for m in (after, before))
     return figures | {"score": figures[engine.measure] - _FOLD_COST * figures["folded_share"]}
+
+
+def _similarity(image: Tensor, fixed: Tensor, thick_slices: bool) -> float:
+    """After a slight blur, or the smoothing of noise by interpolation would count as a change."""
+    blur, window = ([n, n, 1 if thick_slices else n][: fixed.ndim - 2] for n in (3, 9))
+    image, fixed = box_mean(image, blur), box_mean(fixed, blur)
+    unexplained = LocalNCCLoss(fixed.ndim - 2, window, flat_variance=1e-3)
+    return float(1 - unexplained(image, fixed) / unexplained(torch.zeros_like(fixed), fixed).clamp_min(1e-12))
 
 
 class _Mean(CumulativeIterationMetric):

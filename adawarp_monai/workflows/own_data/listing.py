@@ -88,6 +88,10 @@ def _csv(path: Path, labels: bool, pattern: str | None) -> Listing:
     listing = Listing([entry for pair in pairs for entry in pair], list(dict.fromkeys(pairs)), faults=faults)
     if unused := sorted({key for case in cases for key in case.files if key.endswith(("_mask", "points"))}):
         listing.notes.append(f"Training does not use the columns {', '.join(unused)}.")
+    if not all(scan.subject for scan in listing.scans):
+        listing.notes.append(
+            "Where no column `subject` says otherwise, pairs that share no scan count as different people."
+        )
     # Only a stated subject tells an atlas from the first frame of one patient's cine.
     if len(pairs) > 2 and all(case.subjects for case in cases):
         listing.template = min(set.intersection(*({entry.image for entry in pair} for pair in pairs)), default=None)
@@ -162,7 +166,10 @@ def _scans_under(root: Path) -> list[PurePath]:
         folders[:] = sorted(f for f in folders if not f.startswith(".") and (folder / f).resolve() not in seen)
         paths = [folder / file for file in sorted(files) if not file.startswith(".") and file != "DICOMDIR"]
         found += [path for path in paths if not may_be_dicom(path)]
-        if any(may_be_dicom(path) and path.is_file() and is_dicom(path) for path in paths):
+        if any(
+            path.suffix.lower() == ".dcm" or (may_be_dicom(path) and path.is_file() and is_dicom(path))
+            for path in paths
+        ):
             found.append(folder)
     return [path.relative_to(root) for path in found]
 

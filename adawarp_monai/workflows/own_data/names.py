@@ -21,6 +21,7 @@ _NOT_A_SUBJECT = re.compile(
     r"|ed|es|pre|post|baseline|followup|fixed|moving|insp|exp|inhale|exhale"
 )
 _NUMBERED = re.compile(r"\b(ses|session|visit|frame|phase|time|tp|run|day|week|month|year|site|center|centre) (?=\d)")
+_JOINT = re.compile(r"(?<=[a-z]{3})(?=\d+$)|(?<=\d\d)(?=[a-z]$)")  # in anna2 and 017b
 
 
 def _words(path: PurePath) -> Words:
@@ -45,7 +46,7 @@ def guess_subjects(paths: Sequence[PurePath]) -> list[str]:
     """
     subjects = [named_subject(path) for path in paths]
     rest = {
-        place: tuple(word for word in _words(path) if not _NOT_A_SUBJECT.fullmatch(word))
+        place: tuple(part for word in _words(path) if not _NOT_A_SUBJECT.fullmatch(word) for part in _JOINT.split(word))
         for place, path in enumerate(paths)
         if not subjects[place]
     }

@@ -36,8 +36,11 @@ class Outcome:
         split, folder = self.data.split, self.run.folder
         scans = [(side, e.subject, e.image, e.label or "") for side, entries in split.sides.items() for e in entries]
         pairs = [(a.image, b.image, a.label or "", b.label or "") for a, b in split.validation]
-        write_rows(folder / "data_split.csv", [("side", "subject", "image", "labels"), *scans])
-        write_rows(folder / "held_out_pairs.csv", [("fixed", "moving", "fixed_labels", "moving_labels"), *pairs])
+        (folder / _REJECTED).unlink(missing_ok=True)
+        with staged_file(folder / "data_split.csv") as path:
+            write_rows(path, [("side", "subject", "image", "labels"), *scans])
+        with staged_file(folder / "held_out_pairs.csv") as path:
+            write_rows(path, [("fixed", "moving", "fixed_labels", "moving_labels"), *pairs])
         with staged_file(folder / "data_summary.txt") as path:
             skipped = "".join(f"Skipped     {fault}\n" for fault in self.data.skipped)
             path.write_text(f"{self.data.summary}\n{skipped}", encoding="utf-8")

@@ -175,6 +175,7 @@ def _summary(data: OwnData, values: Mapping[str, Any], base: Model | None) -> st
 
 def _metadata(data: OwnData, own: Mapping[str, Any], values: Mapping[str, Any], base: Model | None) -> dict[str, Any]:
     metadata, dims = json.loads(json.dumps(own)), values["spatial_dims"]
+    metadata.pop("failure", None)  # of an earlier run, whose train.json this may be
     extents = np.concatenate([np.delete(facts.grid.extent, facts.grid.slice_axis) for facts in data.used])
     metadata["scope"] = {"in_plane_extent_mm": [float(f"{n:.2g}") for n in (extents.min() / 3, extents.max() * 3)]}
     if values["window"] and values["window"][0] < _FAT:

@@ -10,6 +10,8 @@ from torch import Tensor
 from adawarp_monai.training.samples import SubjectPairs
 from adawarp_monai.training.volume_augmentation import VolumeAugmentation, coded_masks
 
+_ANYWHERE = 0.25  # the share of crops that ignore where the labels are
+
 
 class OwnSamples(SubjectPairs):
     """Each epoch holds `pairs` samples, however large the data. Listed pairs take turns, across epochs too."""
@@ -30,16 +32,18 @@ class OwnAugmentation(VolumeAugmentation):
 
     def __init__(self, crop_size: Sequence[int], thick_slices: bool, masks: bool, **strengths: Any) -> None:
         super().__init__(crop_size, **strengths)
-        self.thick_slices, self.masks = thick_slices, masks
+        self.thick_slices, self.masks, self.added_motion = thick_slices, masks, np.array([self.jitter, self.bend])
 
     def __call__(self, case: Mapping[str, Any], rng: np.random.Generator) -> dict[str, Tensor]:
+        # Only samples with no motion added teach a network to leave still tissue alone.
+        self.jitter, self.bend = self.added_motion * rng.integers(2)
         sample = super().__call__(case, rng)
         if self.masks and not sample["labelled"]:
             sample["mask"] = coded_masks(torch.zeros(2, *self.crop_size, dtype=torch.long), rng)
         return sample
 
     def _pose(self, case: Mapping[str, Any], rng: np.random.Generator) -> np.ndarray:
-        matrix = super()._pose(case, rng)
+        matrix = super()._pose({"fixed": case["fixed"]} if rng.random() < _ANYWHERE else case, rng)
         if self.thick_slices:
             matrix[2, 3] = rng.integers(0, max(0, case["fixed"].shape[-1] - self.crop_size[2]) + 1)
         return matrix

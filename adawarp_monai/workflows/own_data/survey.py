@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from nibabel.orientations import apply_orientation, io_orientation
 from tqdm import tqdm
 
 from adawarp_monai.geometry.grid import Grid
@@ -24,7 +25,7 @@ _MOST_READERS = 4  # each holds a whole scan
 
 @dataclass(frozen=True, eq=False)
 class Facts:
-    """`voxels` is the same for copies in any format. `content` changes with anything that training sees.
+    """`voxels` is the same for copies in any format and axis order. `content` changes with anything that training sees.
 
     `core` is the range of most values in the middle of the scan.
     """
@@ -84,8 +85,8 @@ def digest(*parts: Any) -> str:
 def _inspect(entry: Entry) -> Facts:
     side = Side.read("training", entry.image, None, entry.label, None, None)
     image, values = side.image, side.image.finite[0, 0].numpy()
-    voxels, labels = digest(values), frozenset[int]()
-    content = digest(voxels, image.grid.shape, image.grid.spatial_dims, image.grid.affine, image.has_gaps)
+    voxels = digest(apply_orientation(image.tensor[0, 0].numpy(), io_orientation(image.grid.affine)))
+    content, labels = digest(voxels, image.grid.shape, image.grid.spatial_dims, image.grid.affine), frozenset[int]()
     if side.labels is not None:
         if side.labels.structures:
             raise ValueError(f"{entry.label} is an RTSTRUCT, and training takes label maps.")
