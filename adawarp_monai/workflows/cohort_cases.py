@@ -84,7 +84,7 @@ def _csv_rows(text: str) -> Iterator[dict[str, str]]:
             raise ValueError(f"line {rows.line_num} has more cells than the header. Quote paths that hold {mark!r}")
         cells = {title: cell.strip() for title, cell in zip(titles, row, strict=False) if cell.strip()}
         found = {key: cells[title] for key, title in wanted.items() if title and title in cells}
-        if found and row != header:
+        if found.keys() - {"subject", *_SIDE_SUBJECTS} and row != header:
             yield found
 
 

@@ -119,6 +119,10 @@ class OwnData:
     def _note_oddities(self) -> None:
         if gaps := sorted({entry.image for entry, facts in self.facts.items() if facts.has_gaps}):
             self.notes.append(f"NaN or infinite voxels count as background in {some(gaps)}.")
+        if any(facts.is_ct for facts in self.used) and (
+            others := [e.image for e, f in self.facts.items() if f.range[0] >= 0]
+        ):
+            self.notes.append(f"Some scans are CT in Hounsfield units, and these are not: {some(others)}.")
         twins = [{scan.image for scan in scans} for scans in grouped(self.facts, lambda scan: self.facts[scan].voxels)]
         if copies := [" = ".join(sorted(image.name for image in images)) for images in twins if len(images) > 1]:
             self.notes.append(f"Copies, which count as one subject: {some(copies)}.")

@@ -69,7 +69,10 @@ def some(things: Sequence[object]) -> str:
 def _csv(path: Path, labels: bool, pattern: str | None) -> Listing:
     cases = read_cases(path)
     faults = [
-        f"{path}: {case.name} has no {side} image." for case in cases for side in _SIDES if side not in case.files
+        f"The row {some([*case.files.values()]) or case.name} has no {side} image."
+        for case in cases
+        for side in _SIDES
+        if side not in case.files
     ]
     cases = [case for case in cases if all(side in case.files for side in _SIDES)]
     images = [[Path(os.path.normpath(case.files[side])) for side in _SIDES] for case in cases]
@@ -80,7 +83,8 @@ def _csv(path: Path, labels: bool, pattern: str | None) -> Listing:
             Entry(
                 case.files[side],
                 case.files.get(f"{side}_labels") if labels else None,
-                case.subjects.get(side, "").casefold() or names.named_subject(file.relative_to(root), pattern),
+                names.plain_subject(case.subjects.get(side, ""))
+                or names.named_subject(file.relative_to(root), pattern),
             )
             for side, file in zip(_SIDES, files, strict=True)
         )

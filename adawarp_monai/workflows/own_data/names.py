@@ -1,6 +1,7 @@
 """What the names of files say: whose scan each is, and which label map belongs to it."""
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import PurePath
@@ -29,6 +30,11 @@ def _words(path: PurePath) -> Words:
     return tuple(_NUMBERED.sub(r"\1", text).replace("follow up", "followup").split())
 
 
+def plain_subject(text: str) -> str:
+    """Without what typing or a spreadsheet may change: letter case, spaces and leading zeros."""
+    return re.sub(r"(?<!\d)0+(?=\d)", "", " ".join(unicodedata.normalize("NFKC", text).casefold().split()))
+
+
 def named_subject(path: PurePath, pattern: str | None = None) -> str:
     """The subject that a path spells out, as `sub-01` and `patient001` do, or else an empty string."""
     if pattern is not None:
@@ -36,7 +42,7 @@ def named_subject(path: PurePath, pattern: str | None = None) -> str:
             return ""
         return match[match.lastindex or 0]
     match = _NAMED_SUBJECT.search(path.as_posix().lower())
-    return "" if match is None else match[match.lastindex or 0].lstrip("0") or "0"
+    return "" if match is None else plain_subject(match[match.lastindex or 0])
 
 
 def guess_subjects(paths: Sequence[PurePath]) -> list[str]:

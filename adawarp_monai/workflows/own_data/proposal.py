@@ -1,7 +1,5 @@
-"""Settings proposed from the data, and written into the running config wherever it says "auto"."""
+"""Settings proposed from the data."""
 
-import json
-import logging
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -11,14 +9,11 @@ import numpy as np
 
 from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.io.errors import describe_shape
-from adawarp_monai.training.workflow import flag, running_workflow
+from adawarp_monai.training.workflow import flag
 from adawarp_monai.transforms.preprocessing import Preprocessing
 from adawarp_monai.workflows.own_data.data import OwnData
 from adawarp_monai.workflows.own_data.listing import some
-from adawarp_monai.zoo.catalogue import config_folder
-from adawarp_monai.zoo.model import Model, load_model
-
-logger = logging.getLogger(__name__)
+from adawarp_monai.zoo.model import Model
 
 _AUTO = "auto"
 _WORKING_VOXELS = {2: 320**2, 3: 128**3}
@@ -26,27 +21,7 @@ _MOST_VOXELS = 1 << 26
 _LEAST_SIDE = 8
 _THICK = 2.5  # slice spacing over pixel spacing
 _CROPS = {"pictures": (160, 160), "stacks": (96, 96, 12), "volumes": (64, 64, 64)}
-_FAT = -50  # HU; every body holds something darker
-
-
-def settle(data: OwnData) -> None:
-    """The config then reads as if every proposal had been an override, so the run stores it and can resume."""
-    parser = running_workflow().parser
-    config = parser.config
-    base = None if config["initial_weights"] is None else load_model(str(config["initial_weights"]))
-    values = propose(data, config, base)
-    if base is None:
-        shape = {"spatial_dims": values["spatial_dims"], "slice_axis": 2 if values["thick_slices"] else None}
-        values["network_def"] = config["network_def"] | shape
-    else:
-        values["network_def"] = json.loads((config_folder(base.root) / "inference.json").read_bytes())["network_def"]
-    data.summary = _summary(data, values, base)
-    logger.info("%s", data.summary)
-    parser.update(
-        values | {"data_digest": data.fingerprint(), "_meta_": _metadata(data, config["_meta_"], values, base)}
-    )
-    parser.parse(reset=True)
-    parser.ref_resolver.resolved_content["data"] = data  # or every file would be read again
+FAT = -50  # HU; every body holds something darker
 
 
 def propose(data: OwnData, config: Mapping[str, Any], base: Model | None = None) -> dict[str, Any]:
@@ -72,17 +47,7 @@ def propose(data: OwnData, config: Mapping[str, Any], base: Model | None = None)
     pairs = [[data.facts[entry].grid for entry in pair] for pair in data.split.pairs]
     choose("alignment", "visits" if 2 * sum(a.matches(b) for a, b in pairs) > len(pairs) else "affine")
 
-    shape = _typical_shape(data, values)
-    largest = _CROPS["pictures" if dims == 2 else "stacks" if thick else "volumes"]
-    crop = [
-        min(most, n if thick and most < 16 else 8 * math.ceil(n / 8)) for most, n in zip(largest, shape, strict=True)
-    ]
-    given = _numbers("crop_size", choose("crop_size", crop), (1, dims))
-    values["crop_size"] = [
-        round(n) for n in (given if len(given) > 1 else [*given * 2, crop[2] if thick else given[0]])
-    ][:dims]
-    if min(values["crop_size"][:2]) < _LEAST_SIDE or not 0 < math.prod(values["crop_size"]) <= _MOST_VOXELS:
-        raise ValueError(f"crop_size must be at least {_LEAST_SIDE} in plane, and at most {_MOST_VOXELS:,} voxels.")
+    values["crop_size"] = _crop(config["crop_size"], typical_shape(data, values), thick)
     choose("learning_rate", 0.001 if base else 0.003)
     choose("dice_weight", round(4 * math.sqrt(16 / min(len(data.labels) or 16, 16)), 1))  # the loss has 16 channels
     return values
@@ -115,10 +80,23 @@ def _spacing(grids: Sequence[Grid]) -> list[float]:
     return [float(f"{spacing[:dims].prod() ** (1 / dims):.3g}")] * 3
 
 
+def _crop(given: Any, shape: Sequence[int], thick: bool) -> list[int]:
+    """One number sets every side, except a stack's number of slices."""
+    dense = 2 if thick else len(shape)
+    largest = _CROPS["pictures" if len(shape) == 2 else "stacks" if thick else "volumes"]
+    crop = np.minimum(largest, [*(8 * math.ceil(n / 8) for n in shape[:dense]), *shape[dense:]]).tolist()
+    if given != _AUTO:
+        sides = [round(n) for n in _numbers("crop_size", given, (1, len(shape)))]
+        crop = sides if len(sides) > 1 else sides * dense + crop[dense:]
+    if min(crop[:2]) < _LEAST_SIDE or not 0 < math.prod(crop) <= _MOST_VOXELS:
+        raise ValueError(f"crop_size must be at least {_LEAST_SIDE} in plane, and at most {_MOST_VOXELS:,} voxels.")
+    return crop
+
+
 def _window(data: OwnData) -> list[float] | None:
     """For CT alone, whose units mean the same in every scan."""
     ranges = {facts.range for facts in data.used}
-    if max(low for low, _ in ranges) > _FAT:
+    if max(low for low, _ in ranges) > FAT:
         return None
     if not any(facts.is_ct for facts in data.used):
         return list(ranges.pop()) if len(ranges) == 1 else None  # windowed already
@@ -135,7 +113,7 @@ def _checked_window(data: OwnData, window: Any) -> list[float] | None:
     unfit = [
         entry.image
         for entry, facts in data.facts.items()
-        if facts.range[0] >= high or facts.range[1] <= low or low < _FAT < facts.range[0]
+        if facts.range[0] >= high or facts.range[1] <= low or low < FAT < facts.range[0]
     ]
     if unfit:
         raise ValueError(
@@ -145,7 +123,7 @@ def _checked_window(data: OwnData, window: Any) -> list[float] | None:
     return [low, high]
 
 
-def _typical_shape(data: OwnData, values: Mapping[str, Any]) -> list[int]:
+def typical_shape(data: OwnData, values: Mapping[str, Any]) -> list[int]:
     preprocessing = Preprocessing(values["spacing"], values["thick_slices"], alignment=values["alignment"])
     shapes = np.array([preprocessing.working_grid(facts.grid).shape for facts in data.used], float)
     shape = np.median(shapes, 0).astype(int).tolist()[: values["spatial_dims"]]
@@ -155,40 +133,3 @@ def _typical_shape(data: OwnData, values: Mapping[str, Any]) -> list[int]:
             f"needs {_LEAST_SIDE} across, and no scan may exceed {_MOST_VOXELS:,} in all. Give another --spacing."
         )
     return shape
-
-
-def _summary(data: OwnData, values: Mapping[str, Any], base: Model | None) -> str:
-    spacing = " x ".join(f"{n:g}" for n in values["spacing"][: values["spatial_dims"]])
-    scaled = f"each scan's darkest value to percentile {values['percentile']:g} of its tissue"
-    if values["window"]:
-        scaled = "the window {:g} to {:g}".format(*values["window"])
-    lines = data.describe() | {
-        "Start": f"the network, weights and preprocessing of {base.root.name}" if base else "random weights",
-        "Spacing": f"{spacing} mm{', thick slices' * values['thick_slices']}; "
-        f"a typical scan has {describe_shape(_typical_shape(data, values))} voxels",
-        "Crop": f"{describe_shape(values['crop_size'])} voxels",
-        "Intensity": f"{scaled} becomes 0 to 1",
-        "Alignment": values["alignment"],
-    }
-    return "\n".join(f"{name:<12}{text}" for name, text in [*lines.items(), *(("Note", n) for n in data.notes)])
-
-
-def _metadata(data: OwnData, own: Mapping[str, Any], values: Mapping[str, Any], base: Model | None) -> dict[str, Any]:
-    metadata, dims = json.loads(json.dumps(own)), values["spatial_dims"]
-    metadata.pop("failure", None)  # of an earlier run, whose train.json this may be
-    extents = np.concatenate([np.delete(facts.grid.extent, facts.grid.slice_axis) for facts in data.used])
-    metadata["scope"] = {"in_plane_extent_mm": [float(f"{n:.2g}") for n in (extents.min() / 3, extents.max() * 3)]}
-    if values["window"] and values["window"][0] < _FAT:
-        metadata["scope"]["modality"] = "CT"
-    formats = metadata["network_data_format"]
-    formats["inputs"]["image"]["spatial_shape"] = formats["outputs"]["pred"]["spatial_shape"] = ["*"] * dims
-    formats["outputs"]["pred"] |= {
-        "num_channels": dims,
-        "channel_def": {str(n): f"along axis {n}" for n in range(dims)},
-    }
-    if base is not None:
-        metadata["fine_tuned_from"] = base.root.name
-        metadata["copyright"] = (
-            f"The terms of its training data, and of its first weights: {base.metadata.get('copyright')}"
-        )
-    return metadata

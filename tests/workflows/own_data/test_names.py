@@ -2,7 +2,7 @@ from pathlib import PurePath
 
 import pytest
 
-from adawarp_monai.workflows.own_data.names import guess_subjects, is_label, match_labels
+from adawarp_monai.workflows.own_data.names import guess_subjects, is_label, match_labels, plain_subject
 
 
 @pytest.mark.parametrize(
@@ -29,6 +29,10 @@ def test_subjects_from_names(people):
     files = sorted(set.union(*groups))
     subjects = dict(zip(files, guess_subjects([PurePath(file) for file in files]), strict=True))
     assert [{file for file in files if subjects[file] == subjects[min(group)]} for group in groups] == groups
+
+
+def test_a_subject_survives_retyping():
+    assert plain_subject("Zoë\xa0 B 007") == plain_subject("zoe\u0308 b 7") != plain_subject("Zoë B 700")
 
 
 @pytest.mark.parametrize(
