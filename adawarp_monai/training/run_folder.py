@@ -23,7 +23,7 @@ from adawarp_monai.training.workflow import CONFIG_OF, bundle_root, flag, runnin
 logger = logging.getLogger(__name__)
 
 _CHECKPOINT = Path("checkpoints/last.pt")
-_FREE_TO_CHANGE = ("_meta_", "overwrite", "output_dir", "device", "num_workers", "tensorboard")
+_FREE_TO_CHANGE = ("_meta_", "overwrite", "output_dir", "device", "num_workers", "tensorboard", "cache_dir")
 _MODEL_KEYS = ("network_def", "preprocessing")
 
 
