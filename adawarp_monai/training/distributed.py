@@ -8,6 +8,7 @@ import io
 import logging
 import math
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sized
 from typing import Any, TypeVar
 
@@ -43,6 +44,8 @@ def join(device: str | None) -> None:
     if not dist.is_initialized():
         dist.init_process_group("gloo" if gpu is None else "nccl", device_id=gpu)
         _joined.callback(dist.destroy_process_group)
+    _joined.enter_context(warnings.catch_warnings())
+    warnings.filterwarnings("ignore", "Grad strides do not match")  # they differ along axes of size 1, in 1x1 kernels
     if not is_first():
         _joined.enter_context(contextlib.redirect_stdout(io.StringIO()))
         _joined.callback(logging.disable, logging.root.manager.disable)
