@@ -53,6 +53,7 @@ from .ops.fields import jacobian_determinant as jacobian_determinant
 from .ops.sampling import warp as warp
 from .registration.densify import densify as densify
 from .registration.pair import register as register
+from .registration.segmenter_features import SegmenterFeatures as SegmenterFeatures
 from .report.figures import plot_checkerboard as plot_checkerboard
 from .report.figures import plot_comparison as plot_comparison
 from .report.figures import plot_contours as plot_contours
@@ -71,4 +72,5 @@ from .transforms.preprocessing import Preprocessing as Preprocessing
 from .workflows.apply import apply_transforms as apply_transforms
 from .workflows.cine import track as track
 from .workflows.cohort import register_cohort as register_cohort
+from .zoo.model import bundle_network as bundle_network
 from .zoo.model import load_model as load_model

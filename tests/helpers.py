@@ -2,6 +2,7 @@
 
 import nibabel as nib
 import numpy as np
+import pytest
 import torch
 from scipy import ndimage
 from scipy.spatial.transform import Rotation
@@ -71,3 +72,13 @@ def beating_ring(inner=24.0, outer=33.0, narrowest=17.0):
     stretch = np.sqrt(1 - squeeze / radius[labels == 2] ** 2)
     truth = {"radial": (1 / stretch).mean() - 1, "circumferential": stretch.mean() - 1}
     return nib.Nifti1Image(frames, affine), nib.Nifti1Image(labels, affine), truth
+
+
+def root_cause(call, *arguments, **options):
+    """MONAI wraps each error in its own."""
+    with pytest.raises(Exception) as caught:
+        call(*arguments, **options)
+    error = caught.value
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return str(error)

@@ -1,5 +1,6 @@
 """An input image as the training-free method sees it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,7 +28,9 @@ class Scan:
     grid: Grid
 
     @classmethod
-    def of(cls, image: Image, mask: Image | None, device: torch.device) -> "Scan":
+    def of(
+        cls, image: Image, mask: Image | None, device: torch.device, window: Sequence[float] | None = None
+    ) -> "Scan":
         """On a grid of bounded size, whose axes do not depend on how the file stored them."""
         small = image.grid.coarsened(_WORKING_VOXELS)
         grid = small.canonical()
@@ -43,7 +46,7 @@ class Scan:
             weight = weight * resample((mask.finite != 0).float(), mask.grid, grid, fill=0)
             if not weight.any():
                 raise ValueError(f"The mask {mask.name} does not overlap {image.name}.")
-        low, high = tissue_range(values.clamp_min(-1000) if image.is_ct else values, 99.0)
+        low, high = window or tissue_range(values.clamp_min(-1000) if image.is_ct else values, 99.0)
         if high <= low:
             raise ValueError(f"{image.name} is blank: its voxels all have one value.")
         return cls(values.sub_(low).div_(high - low).clamp_(0, 1).to(device), weight.to(device), grid)

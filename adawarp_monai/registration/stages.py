@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -26,13 +27,19 @@ class Stages:
         self.affine = _initial_affine(settings)
         self.deformation: Field | None = None
         self._same_contrast = False
+        self._extractor = settings.features or mind_features
+        self.model: Any = getattr(settings.features, "source_model", None)
         if settings.model is not None:
-            from adawarp_monai.zoo.model import load_model  # MONAI takes seconds to import, and only a model needs it
+            # MONAI takes seconds to import, and only a model needs it.
+            from adawarp_monai.registration.segmenter_features import SegmenterFeatures, has_segmenter
+            from adawarp_monai.zoo.model import load_model
 
             self.model = load_model(settings.model)
-            if not settings.force:
-                for side in self.sides:
-                    self.model.check_scope(side.image)
+            if settings.features is None and has_segmenter(self.model):
+                self._extractor = SegmenterFeatures(self.model)
+        if self.model is not None and not settings.force:
+            for side in self.sides:
+                self.model.check_scope(side.image)
 
     def plan(self) -> list[tuple[str, Callable[[], None]]]:
         settings = self.settings
@@ -48,8 +55,13 @@ class Stages:
 
     @cached_property
     def _scans(self) -> tuple[Scan, Scan]:
-        fixed, moving = (Scan.of(side.image, side.mask, self.device) for side in self.sides)
-        return fixed, moving
+        def scan(side: Side) -> Scan:
+            if not hasattr(self._extractor, "source_model"):
+                return Scan.of(side.image, side.mask, self.device)
+            steps = self._extractor.source_model.preprocessing
+            return Scan.of(steps.reduce(side.image), side.mask, self.device, steps.window)
+
+        return scan(self.sides[0]), scan(self.sides[1])
 
     @cached_property
     def _features(self) -> FeaturePair:
@@ -58,7 +70,7 @@ class Stages:
         if not (fixed.weight * moving.weight).any():
             names = [side.image.name for side in self.sides]
             raise ValueError(f"{names[1]} does not overlap {names[0]}. Check the masks, and any initial transform.")
-        return FeaturePair.of(fixed, moving, self.settings.features or mind_features)
+        return FeaturePair.of(fixed, moving, self._extractor)
 
     def _align(self) -> None:
         kind, start = self.settings.transform, None if self.settings.initial is None else self.affine

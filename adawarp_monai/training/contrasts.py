@@ -33,6 +33,16 @@ def random_contrast(image: Tensor, labels: Tensor, rng: np.random.Generator) -> 
     return result / result.max().clamp_min(0.1)
 
 
+def random_surroundings(image: Tensor, rng: np.random.Generator) -> Tensor:
+    """Uneven layers around a masked organ, as skull and scalp lie around a brain."""
+    inside = (image > 0.02).float()
+    closeness = gaussian_blur(inside[None, None], 5.0, renormalise=True)[0, 0]
+    ripple = resize(torch.from_numpy(rng.random((1, 1, *[n // 4 + 2 for n in image.shape]), np.float32)), image.shape)
+    layers = np.interp(np.linspace(0, 1, _CURVE_STEPS), (0.05, 0.12, 0.2, 0.3, 0.45), (0, *rng.random(4)))
+    shown = _look_up(layers, ((closeness * (0.6 + 0.4 * ripple[0, 0])) * (_CURVE_STEPS - 1)).long())
+    return torch.lerp(shown, image * rng.uniform(0.6, 1), inside)
+
+
 def vary_intensities(image: Tensor, labels: Tensor, strength: float, rng: np.random.Generator) -> Tensor:
     """Gamma, shading, noise, and a gain for each label, as between phases of a contrast agent."""
 

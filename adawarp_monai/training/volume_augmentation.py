@@ -10,7 +10,7 @@ from torch import Tensor
 
 from adawarp_monai.ops.sampling import resize, sample
 from adawarp_monai.ops.tensors import plain
-from adawarp_monai.training.contrasts import random_contrast, vary_intensities
+from adawarp_monai.training.contrasts import random_contrast, random_surroundings, vary_intensities
 
 _MASK_CHANNELS = 16  # one vector of the sampling kernels
 
@@ -27,6 +27,7 @@ class VolumeAugmentation:
         bend: the spread, in voxels, of each image's own smooth deformation.
         flips: the axes along which a pair may be mirrored.
         new_contrast: the chance that an image gets a random contrast. The loss still sees the real one.
+        surroundings: the chance that a masked image, such as a stripped brain, gets made-up tissue around it.
     """
 
     def __init__(
@@ -37,7 +38,9 @@ class VolumeAugmentation:
         bend: float = 1.5,
         flips: Sequence[int] = (),
         new_contrast: float = 0.0,
+        surroundings: float = 0.0,
     ) -> None:
+        self.surroundings = surroundings
         self.crop_size, self.strength, self.flips, self.new_contrast = crop_size, strength, flips, new_contrast
         self.jitter, self.bend = jitter * strength, bend * strength
 
@@ -54,6 +57,8 @@ class VolumeAugmentation:
             if labelled:
                 labels = sample(plain(case[f"{side}_label"])[None], bend, matrix, None, "nearest", "zeros")[0, 0].long()
             image = random_contrast(target, labels, rng) if rng.random() < self.new_contrast else target
+            if self.surroundings and rng.random() < self.surroundings:
+                image = random_surroundings(image, rng)
             images.append(vary_intensities(image, labels, self.strength, rng) if self.strength else image)
             targets.append(target)
             label_maps.append(labels)

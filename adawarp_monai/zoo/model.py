@@ -83,6 +83,13 @@ class Model:
             yield self._ready[device]
 
 
+def bundle_network(folder: str) -> nn.Module:
+    """Any MONAI bundle's `network_def`, with its weights. Its config can run code, so it must be one that you trust."""
+    parser = ConfigParser()
+    parser.read_config(config_folder(find_bundle(folder)) / "inference.json")
+    return load_weights(parser.get_parsed_content("network_def"), folder)
+
+
 def load_model(name_or_folder: str | PathLike[str] | Model) -> Model:
     """A shipped bundle by name, or a bundle or training run by folder. Loaded once, until its files change."""
     if isinstance(name_or_folder, Model):

@@ -12,6 +12,7 @@ SPEED = {
     "operators": "operators:main",
     "networks": "networks:main",
     "scaling": "networks:scaling",
+    "step-memory": "networks:step_memory",
     "hearts": "hearts:speed",
     "scans": "scans:main",
     "interfaces": "interfaces:main",
@@ -23,6 +24,8 @@ ACCURACY = {
     "cines": "cines:main",
     "heart-peers": "heart_peers:main",
     "experiments": "experiments:main",
+    "abdomen-experiments": "abdomen_experiments:main",
+    "brains": "brains:main",
     "analyses": "analyses:main",
     "skin-training": "skin:training",
 }

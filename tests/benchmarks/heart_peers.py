@@ -13,7 +13,7 @@ from scipy.stats import ttest_rel
 import adawarp_monai as ada
 from adawarp_monai.datasets.cases import cardiac_cases
 from adawarp_monai.training.evaluation import RegistrationEvaluator
-from tests.benchmarks.experiments import RUNS, train
+from tests.benchmarks.experiments import RUNS
 from tests.benchmarks.harness import data_folder, header, row
 from tests.benchmarks.peers import PROTOCOL_SPACING, AntsNetwork, DemonsNetwork
 
@@ -27,11 +27,11 @@ def seconds_spent(folder):
 
 def trained_for_the_same_time():
     """VoxelMorph gets our data, loss and optimiser, and enough epochs to fill the time of our short run."""
-    ours = train("timed_adacost", ["short"], epochs=SHORT_EPOCHS, validate_every=SHORT_EPOCHS)
+    ours = RUNS.train("timed_adacost", ["short"], epochs=SHORT_EPOCHS, validate_every=SHORT_EPOCHS)
     epochs = math.ceil(
-        seconds_spent(ours) / seconds_spent(train("timed_voxelmorph_trial", ["short"], epochs=1, **VOXELMORPH))
+        seconds_spent(ours) / seconds_spent(RUNS.train("timed_voxelmorph_trial", ["short"], epochs=1, **VOXELMORPH))
     )
-    return ours, train("timed_voxelmorph", ["short"], epochs=epochs, validate_every=epochs, **VOXELMORPH)
+    return ours, RUNS.train("timed_voxelmorph", ["short"], epochs=epochs, validate_every=epochs, **VOXELMORPH)
 
 
 def deepmind_hd95(output):
@@ -50,8 +50,8 @@ def evaluate(network, name):
     evaluator.add_event_handler(
         Events.ITERATION_COMPLETED, lambda: deepmind.append(deepmind_hd95(evaluator.state.output[0]))
     )
-    evaluator.write_scores(RUNS / "test_scores" / name, overwrite=True)
-    with (RUNS / "test_scores" / name / "cases.csv").open() as stream:
+    evaluator.write_scores(RUNS.folder / "test_scores" / name, overwrite=True)
+    with (RUNS.folder / "test_scores" / name / "cases.csv").open() as stream:
         rows = list(csv.DictReader(stream))
     columns = {key: [float(case[key]) for case in rows] for key in ("dice", "hd95_mm", "sdlogj", "folded_share")}
     return {key: np.reshape(values, (-1, 2)).mean(1) for key, values in (columns | {"deepmind": deepmind}).items()}

@@ -50,9 +50,9 @@ def contest(contenders, cases):
         for name, (method, scorer) in contenders.items():
             seconds, _, field = measure(partial(method, case["fixed"], case["moving"]))
             rows[name].append((*scorer(field, case), seconds))
-    peer_seconds = np.median(np.array(rows[name])[:, 2])
+    peer_seconds = np.median(np.array(rows[name])[:, -1])
     for name, values in rows.items():
-        (accuracy, folds, _), seconds = np.mean(values, axis=0), np.median(values, axis=0)[2]
+        (accuracy, folds, *_), seconds = np.mean(values, axis=0), np.median(values, axis=0)[-1]
         row(
             name,
             f"{accuracy:.2f}",
@@ -61,6 +61,7 @@ def contest(contenders, cases):
             f"{peer_seconds / seconds:.1f}x",
             f"{memory[name]:.0f}",
         )
+    return {name: np.array(values) for name, values in rows.items()}
 
 
 def contest_header(title, accuracy="Dice"):

@@ -1,5 +1,6 @@
 """The shipped network against MONAI's VoxelMorph, and how its cost grows with the image."""
 
+import json
 from functools import partial
 
 import numpy as np
@@ -9,10 +10,12 @@ from monai.losses import DiceLoss, DiffusionLoss
 from monai.networks.blocks import Warp
 
 import adawarp_monai as ada
+from adawarp_monai.datasets.bodies import body_phantom
 from adawarp_monai.geometry.grid import Grid
 from adawarp_monai.networks.inference import autocast
-from adawarp_monai.training.objective import BothWays
+from adawarp_monai.training.objective import BothWays, prepare_sample
 from adawarp_monai.training.optimizer import ConvMuon
+from adawarp_monai.training.samples import collate_stacks
 from adawarp_monai.zoo.model import Model
 from tests.benchmarks.harness import DEVICE, ROOT, header, race, row, versus, versus_header
 from tests.benchmarks.peers import VoxelMorphNetwork
@@ -92,3 +95,26 @@ def scaling():
             seconds, peak = race({"": partial(whole_volume, shape, train)}, 2)[""]
             work = f"{'Training step' if train else 'Inference'}, {'x'.join(map(str, shape))}"
             row(work, f"{torch.Size(shape).numel() / 1e6:.2f}", f"{seconds:.2f}", f"{peak:.0f}")
+
+
+def step_memory():
+    """A whole step of each bundle as shipped: sample, both directions, every loss term, backward and update."""
+    header("Training step, 160x180x160", "Seconds", "Peak MB above the start")
+    subjects = [body_phantom(seed, 160) for seed in (0, 1)]
+    case = {
+        side: (body["image"].tensor[0] + 125) / 400 for side, body in zip(("fixed", "moving"), subjects, strict=True)
+    }
+    case |= {f"{side}_label": body["label"].tensor[0] for side, body in zip(("fixed", "moving"), subjects, strict=True)}
+    for name in ("abdomen", "brain"):
+        parser = ConfigParser(json.loads((ROOT / f"bundles/{name}/train.json").read_text()))
+        parser["samples#augmentation#crop_size"] = [160, 180, 160]
+        parts = map(parser.get_parsed_content, ("network", "loss", "optimizer", "samples#augmentation"))
+        seconds, peak = race({"": partial(bundle_step, *parts, case)}, 1)[""]
+        row(f"`{name}`", f"{seconds:.1f}", f"{peak:.0f}")
+
+
+def bundle_step(network, loss, optimizer, augmentation, case):
+    images, sample = prepare_sample(collate_stacks([augmentation(case, np.random.default_rng(0))]), DEVICE)
+    optimizer.zero_grad()
+    loss(BothWays(network)(images), sample).backward()
+    optimizer.step()

@@ -1,19 +1,21 @@
-"""`register()` without a model, from files, against ConvexAdam and ANTs."""
+"""`register()` on abdomens, brains and a lung, from files, against ConvexAdam and ANTs."""
 
-import json
 import tempfile
 from functools import partial
 
 import nibabel as nib
 import numpy as np
+from scipy.stats import ttest_rel
 
 import adawarp_monai as ada
+from adawarp_monai.datasets.learn2reg import Learn2Reg
 from adawarp_monai.geometry.field import Field
 from adawarp_monai.geometry.image import Image
 from adawarp_monai.geometry.transform import Transform
 from adawarp_monai.io.itk_transforms import read_affine
 from adawarp_monai.io.points import read_points
-from adawarp_monai.metrics.regularity import folded_share
+from adawarp_monai.metrics.overlap import hd95_by_label
+from adawarp_monai.metrics.regularity import folded_share, sd_log_jacobian
 from tests.benchmarks.harness import data_folder, header, row
 from tests.benchmarks.hearts import contest, contest_header, ours, score
 from tests.benchmarks.peers import ants_syn, convex_adam
@@ -21,21 +23,24 @@ from tests.helpers import smooth_field
 
 
 def validation_pairs(name):
-    root = data_folder() / name
-    listed = json.loads((root / f"{name}_dataset.json").read_text())["registration_val"]
-    return [
-        {
-            f"{side}{suffix}": root / pair[side].replace("imagesTr", folder)
-            for side in ("fixed", "moving")
-            for suffix, folder in (("", "imagesTr"), ("_label", "labelsTr"))
-        }
-        for pair in listed
-    ]
+    return Learn2Reg(data_folder() / name).pairs("validation")
 
 
 def by_shared_labels(field, case):
+    """Dice, the folded share, HD95 and SDlogJ."""
     fixed, moving = (ada.read_image(case[f"{side}_label"]) for side in ("fixed", "moving"))
-    return score(field, fixed, moving, np.intersect1d(fixed.array, moving.array)[1:])
+    labels = np.intersect1d(fixed.array, moving.array)[1:]
+    distances = hd95_by_label(field.warp_labels(moving).array, fixed.array, labels, fixed.grid.spacing)
+    return *score(field, fixed, moving, labels), np.nanmean(distances), sd_log_jacobian(field.jacobian().tensor[0, 0])
+
+
+def paired_tests(scores):
+    """Of the first contender against each other one. The 12 pairs come from 4 subjects, so p is optimistic."""
+    header("Method", "HD95, mm", "SDlogJ", "p, Dice", "p, HD95")
+    first = next(iter(scores.values()))
+    for name, values in scores.items():
+        tests = ["" if values is first else f"{ttest_rel(first[:, c], values[:, c]).pvalue:.1g}" for c in (0, 2)]
+        row(name, f"{values[:, 2].mean():.2f}", f"{values[:, 3].mean():.3f}", *tests)
 
 
 def by_landmarks(field, case):
@@ -66,13 +71,13 @@ def inverse_error(case, mask):
     return np.linalg.norm(result.inverse_field.map_points(result.field.map_points(points)) - points, axis=1).mean()
 
 
-def added_deformation():
+def added_deformation(model=None):
     """Deforms the T1 scan by a known field; registering the PD scan to it should change by just that field."""
     t1, pd = (ada.read_image(data_folder() / f"brain_t1_pd/chris_{name}.nii.gz") for name in ("t1", "PD"))
     coarse = t1.grid.with_spacing(4)
     known = Field(smooth_field(coarse.shape, 2.5, width=6), coarse).on(t1.grid)
     bent = known.warp(t1)
-    before, after = (ada.register(fixed, pd, progress=False) for fixed in (t1, Image(bent.array, t1.grid)))
+    before, after = (ada.register(fixed, pd, model, progress=False) for fixed in (t1, Image(bent.array, t1.grid)))
     points = t1.grid.to_world(np.argwhere((bent.array > 0.15 * bent.array.max()) & (after.valid.array > 0))[::50])
     truth = known.map_points(points)
     rigid = ada.register(t1, pd, transform="rigid", progress=False)
@@ -80,6 +85,10 @@ def added_deformation():
     errors = [np.linalg.norm(found - other.field.map_points(truth), axis=1).mean() for other in (before, rigid)]
     row(f"A known deformation of {np.linalg.norm(truth - points, axis=1).mean():.1f} mm, T1 to PD", f"{errors[0]:.2f}")
     row("The same, if the two scans truly differ only rigidly", f"{errors[1]:.2f}")
+
+
+def our_forms(forms):
+    return {name: (partial(ours, **options), by_shared_labels) for name, options in forms.items()}
 
 
 def main():
@@ -93,23 +102,21 @@ def main():
         tuned_convex_adam,
         lambda field, case: by_shared_labels(Field(field, ada.read_image(case["fixed"]).grid), case),
     )
-    contest(
-        {
-            "Ours": (ours, by_shared_labels),
-            "Ours, Gaussian for the bilateral filter": (partial(ours, bilateral=False), by_shared_labels),
-            "Tuned ConvexAdam": peer,
-        },
-        abdomens,
-    )
+    segmenter = ada.SegmenterFeatures("abdomen", mind=False)
+    forms = {
+        "`abdomen`": {"model": "abdomen"},
+        "`abdomen`, refined": {"model": "abdomen", "refine": True},
+        "Ada-SAMConvex": {"features": segmenter},
+        "SAMConvex": {"features": segmenter, "bilateral": False},
+        "No model": {},
+        "No model, Gaussian for the bilateral filter": {"bilateral": False},
+    }
+    paired_tests(contest(our_forms(forms) | {"Tuned ConvexAdam": peer}, abdomens))
     with tempfile.TemporaryDirectory() as folder:
         contest_header("Brain MR, 12 pairs")
-        contest(
-            {
-                "Ours": (ours, by_shared_labels),
-                "ANTs SyN (40, 20, 10)": ants(by_shared_labels, folder, reg_iterations=(40, 20, 10)),
-            },
-            brains,
-        )
+        forms = {"`brain`": {"model": "brain"}, "`brain`, refined": {"model": "brain", "refine": True}, "No model": {}}
+        peer = ants(by_shared_labels, folder, reg_iterations=(40, 20, 10))
+        paired_tests(contest(our_forms(forms) | {"ANTs SyN (40, 20, 10)": peer}, brains))
         contest_header("Lung CT, 1 pair", "Landmark error, mm")
         contest({"Ours": (ours, by_landmarks), "ANTs SyN": ants(by_landmarks, folder)}, [lung])
     header("Check", "Mean error, mm")

@@ -16,6 +16,7 @@ from adawarp_monai.datasets.phantoms import phantom_case
 from adawarp_monai.io.images import write_image
 from adawarp_monai.networks.inference import count_multiply_adds
 from adawarp_monai.training.weights import WEIGHTS, packaged_bundles
+from tests.helpers import root_cause
 
 BUNDLES = packaged_bundles()
 TRAIN = str(BUNDLES["acdc"] / "train.json")
@@ -32,16 +33,6 @@ TINY = {
 
 def train(folder, config=TRAIN, **overrides):
     monai.bundle.run("training", config_file=config, output_dir=str(folder), **TINY | overrides)
-
-
-def root_cause(call, *arguments, **options):
-    """MONAI wraps each error in its own."""
-    with pytest.raises(Exception) as caught:
-        call(*arguments, **options)
-    error = caught.value
-    while error.__cause__ is not None:
-        error = error.__cause__
-    return str(error)
 
 
 def weights(folder, name=WEIGHTS):
