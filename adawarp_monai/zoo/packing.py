@@ -94,7 +94,8 @@ def _check_weights(root: Path) -> None:
 def _without_local_settings(content: bytes, name: str) -> bytes:
     """A run records its own machine's folders and device, which are private, and wrong anywhere else."""
     config = json.loads(content)
-    neutral = {"dataset_dir": None, "device": None, "output_dir": f"runs/{name.removeprefix(_PREFIX)}"}
+    neutral: dict[str, str | None] = dict.fromkeys(("dataset_dir", "cache_dir", "subject_pattern", "device"))
+    neutral["output_dir"] = f"runs/{name.removeprefix(_PREFIX)}"
     if config.get("initial_weights") not in packaged_bundles():
         neutral["initial_weights"] = None
     cleaned = {key: neutral.get(key, value) for key, value in config.items()}

@@ -15,8 +15,9 @@ from typer.testing import CliRunner
 
 from adawarp_monai.cli.main import app
 from adawarp_monai.training.weights import WEIGHTS
+from adawarp_monai.zoo.model import load_model
 from tests.results import save_shifted_pair
-from tests.zoo.bundles import BUNDLES, TRAINED, read_config
+from tests.zoo.bundles import BUNDLES, REGISTERING, TRAINED, read_config
 
 ZIP = "adawarp_mine_v0.1.0.zip"
 
@@ -122,3 +123,9 @@ def test_register_refuses_a_model_that_cannot_register(run, tmp_path, change, me
     result = run("register fixed.nii.gz moving.nii.gz -o out --model mine")
     assert result.exit_code == 1 and re.search(message, result.output)
     assert not Path("out").exists()
+
+
+@pytest.mark.parametrize("name", sorted({*BUNDLES} - {*REGISTERING}))
+def test_shipped_recipes_and_segmenters_are_refused(name):
+    with pytest.raises(ValueError, match=f"{name} is (a segmentation|not a trained) model"):
+        load_model(name)

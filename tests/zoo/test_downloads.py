@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -9,13 +10,18 @@ from pathlib import Path
 import monai.bundle
 import pytest
 import torch
+from transformers import SwinConfig, SwinModel
 
 import adawarp_monai as ada
+from adawarp_monai.datasets.skin import generated_lesion
 from adawarp_monai.training.weights import WEIGHTS
+from adawarp_monai.zoo.catalogue import config_folder
 from adawarp_monai.zoo.packing import pack
 from tests.zoo.bundles import BUNDLES, REGISTERING, TRAINED, generated_case, read_config, save_pair, short_training
 
-pytestmark = pytest.mark.filterwarnings("ignore:No hash value provided", "ignore:.* has no weights")
+pytestmark = pytest.mark.filterwarnings(
+    "ignore:No hash value provided", "ignore:.* has no weights", "ignore:parsing config_file"
+)
 
 
 def download(url, name, folder):
@@ -49,6 +55,15 @@ def downloaded(release, tmp_path_factory):
     return {name: download(path.as_uri(), name, folder) for name, path in release.items()}
 
 
+@pytest.fixture(scope="module")
+def offline(tmp_path_factory):
+    """Overrides for each bundle. A head that ships without its encoder gets an untrained one of the same widths."""
+    folder = tmp_path_factory.mktemp("encoder")
+    SwinModel(SwinConfig(depths=[1] * 4)).save_pretrained(folder)
+    networks = {name: read_config(root, "inference.json")["network_def"] for name, root in BUNDLES.items()}
+    return {name: {"network_def#encoder": str(folder)} if "encoder" in networks[name] else {} for name in BUNDLES}
+
+
 @pytest.mark.parametrize("name", TRAINED)
 def test_the_entry_in_model_info_leads_to_the_bundle(release, name, tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
@@ -60,8 +75,9 @@ def test_the_entry_in_model_info_leads_to_the_bundle(release, name, tmp_path, mo
 
 @pytest.mark.parametrize("workflow_type", ["train", "inference"])
 @pytest.mark.parametrize("name", TRAINED)
-def test_load_returns_the_shipped_weights(downloaded, name, workflow_type):
-    assert_holds_weights(load(downloaded[name], workflow_type=workflow_type), BUNDLES[name])
+def test_load_returns_the_shipped_weights(downloaded, offline, name, workflow_type):
+    overrides = {key.removeprefix("network_def#"): value for key, value in offline[name].items()}
+    assert_holds_weights(load(downloaded[name], workflow_type=workflow_type, net_override=overrides), BUNDLES[name])
 
 
 @pytest.mark.parametrize("name", BUNDLES)
@@ -74,10 +90,10 @@ def test_metadata_is_valid(downloaded, name):
 
 
 @pytest.mark.parametrize("name", TRAINED)
-def test_the_network_takes_and_gives_what_metadata_says(downloaded, name):
+def test_the_network_takes_and_gives_what_metadata_says(downloaded, offline, name):
     configs = downloaded[name] / "configs"
     monai.bundle.verify_net_in_out(
-        "network_def", str(configs / "metadata.json"), str(configs / "inference.json"), device="cpu"
+        "network_def", str(configs / "metadata.json"), str(configs / "inference.json"), device="cpu", **offline[name]
     )
 
 
@@ -92,13 +108,35 @@ def test_inference_and_register_give_the_shipped_models_field(downloaded, name, 
     torch.testing.assert_close(ada.register(**pair, model=downloaded[name], force=True).field.tensor, expected)
 
 
-@pytest.mark.parametrize("name", REGISTERING)
-def test_evaluation_scores_the_downloaded_weights(downloaded, name, tmp_path):
+@pytest.mark.parametrize("name", sorted({*TRAINED} - {*REGISTERING}))
+def test_inference_segments_as_the_shipped_model_does(downloaded, offline, name, tmp_path):
+    generated_lesion(0)["image"].save(tmp_path / "lesion.png")
+    for root in (BUNDLES[name], downloaded[name]):
+        options = {"dataset_dir": str(tmp_path), "output_dir": str(tmp_path / root.name)} | offline[name]
+        monai.bundle.run("inference", config_file=str(config_folder(root) / "inference.json"), **options)
+    shipped, fetched = (next((tmp_path / root.name).glob("*.png")) for root in (BUNDLES[name], downloaded[name]))
+    assert shipped.read_bytes() == fetched.read_bytes()
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_evaluation_gives_the_shipped_models_scores(downloaded, offline, name, tmp_path):
     first = f"$({read_config(BUNDLES[name], 'evaluate.json')['scored_cases'][1:]})[:1]"
-    config = str(downloaded[name] / "configs/evaluate.json")
-    monai.bundle.run("evaluation", config_file=config, split="validation", scored_cases=first, output_dir=str(tmp_path))
-    summary = json.loads((tmp_path / "summary.json").read_text())
-    assert summary["dice"] > summary["initial_dice"]
+    scores = []
+    for root in (BUNDLES[name], downloaded[name]):
+        options = {"split": "validation", "scored_cases": first, "output_dir": str(tmp_path / root.name)}
+        config = str(config_folder(root) / "evaluate.json")
+        monai.bundle.run("evaluation", config_file=config, **options, **offline[name])
+        scores.append(json.loads((tmp_path / root.name / "summary.json").read_text()))
+    assert scores[1]["dice"] == pytest.approx(scores[0]["dice"])
+    assert name not in REGISTERING or scores[1]["dice"] > scores[1]["initial_dice"]
+
+
+def test_the_manuals_download_example_runs(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs/models.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    pack("acdc", "dist")
+    exec(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)[0], names := {})
+    assert_holds_weights(names["network"], BUNDLES["acdc"])
 
 
 def test_a_download_fine_tunes_into_a_run_that_is_packed_and_downloaded_in_turn(downloaded, tmp_path):
