@@ -16,6 +16,7 @@ from adawarp_monai.geometry.image import Image
 from adawarp_monai.geometry.resampling import resample
 from adawarp_monai.io.images import ImageSource, read_image
 from adawarp_monai.io.points import Space
+from adawarp_monai.networks.blocks.bilateral import BilateralGridFilter
 from adawarp_monai.networks.blocks.keypoints import AdaKPs
 from adawarp_monai.networks.inference import pick_device
 from adawarp_monai.ops.scattered import nearest_values
@@ -93,6 +94,8 @@ class KeypointFit:
     def field(self) -> Field:
         """The whole field, on the guide's grid."""
         levels = self._scale(self.guide.finite) if self.screening.independence else None
+        if levels is not None and self._scale.sigma:  # or the image's noise would be printed onto the field
+            levels = BilateralGridFilter(3, 3, 2 * _IMAGE_BINS, range_sigma=1.5)(levels).clamp_(0, 1)
         return self._solve(self.guide.grid, self.keypoints.moving, levels)
 
     def affine(self, rigid: bool) -> np.ndarray:
@@ -168,7 +171,7 @@ class _GuideScale:
         if len(labels) <= min(_MOST_LABELS, len(seen) / 2):
             return cls(labels, len(labels) + 1, 0.0)
         bounds = seen.quantile(seen.new_tensor([0.01, 0.99]))
-        return cls(bounds if bounds[0] < bounds[1] else labels[[0, -1]], _IMAGE_BINS, 1.0)
+        return cls(bounds if bounds[0] < bounds[1] else labels[[0, -1]], _IMAGE_BINS, 2.0)
 
     def __call__(self, values: Tensor) -> Tensor:
         if self.sigma:

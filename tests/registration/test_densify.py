@@ -1,4 +1,6 @@
 import json
+import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -185,3 +187,9 @@ def test_a_linear_fit_ignores_a_wrong_match(kind):
     images = [ada.Image(texture(grid.shape), ada.Grid(grid.shape, place @ grid.affine)) for place in (np.eye(4), truth)]
     result = ada.register(*images, fixed_keypoints=fixed, moving_keypoints=moving, space="ras", transform=kind)
     np.testing.assert_allclose(result.affine, truth, atol=0.02)
+
+
+def test_the_examples_in_the_docs_run():
+    page = (Path(__file__).parents[2] / "docs/keypoints.md").read_text()
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    assert names["moving"].grad.any()

@@ -40,7 +40,7 @@ class AdaKPs(nn.Module):
         smoothness: float = 0.01,
         tension: float = 0.001,
         independence: float = 0.5,
-        range_sigma: float = 1.0,
+        range_sigma: float = 2.0,
         follow_motion: bool = False,
     ) -> None:
         super().__init__()
