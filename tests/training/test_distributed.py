@@ -45,7 +45,7 @@ BODIES = {
 RECIPES = {
     "acdc": HEARTS | {"evaluator#cases": "@training_cases", "network_def#grid": "none"},  # the guide has no gradient
     "acdc_supervised": HEARTS | {"evaluator#cases": "$@training_cases[:1]"},
-    "abdomen": BODIES,
+    "abdomen": BODIES | {"segmenter_epochs": 1},
     "brain": BODIES | {"evaluator#cases": "$@data.pairs('validation')[:1]"},
     "nlst": {
         "preprocessing#alignment": "none",
