@@ -1,7 +1,6 @@
 """Preprocessed scans on disk, through MONAI's persistent cache, so that memory holds only those in use."""
 
 import os
-import pickle
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from importlib.metadata import version
@@ -60,19 +59,15 @@ class ScanCache(PersistentDataset):
         self.data = [item for item in self.data if item["key"] not in faults]
         return list(faults.values())
 
-    def _cachecheck(self, item_transformed: Mapping[str, Any]) -> Any:
+    def _cachecheck(self, item_transformed: Mapping[str, Any], retries: int = 2) -> Any:
+        """MONAI may copy an entry into place, so a kill can leave half of one, and another process can meet one."""
         try:
             return super()._cachecheck(item_transformed)
-        except RuntimeError as error:
-            if isinstance(cause := root_cause(error), ValueError | FileNotFoundError):  # MONAI wraps a transform's
+        except (RuntimeError, EOFError, OSError) as error:
+            if isinstance(cause := root_cause(error), ValueError) or self.cache_dir is None or not retries:
                 raise cause from None
-            damage: Exception = error
-        except (EOFError, OSError, pickle.UnpicklingError) as error:
-            damage = error
-        if self.cache_dir is None or not self._file(item_transformed).is_file():
-            raise damage
-        self._file(item_transformed).unlink(missing_ok=True)  # cut short by a kill, since MONAI copies it into place
-        return super()._cachecheck(item_transformed)
+        self._file(item_transformed).unlink(missing_ok=True)
+        return self._cachecheck(item_transformed, retries - 1)
 
     def _file(self, item: Mapping[str, Any]) -> Path:
         assert self.cache_dir is not None
