@@ -38,6 +38,8 @@ def fill_grid(
     `values` is `(C, N)`, `slack` `(N,)`, and `coordinates` `(N, 1 + len(cells))`, with the bin first.
     Gradients reach `values`, `coordinates` and `slack` through one more solve.
     """
+    mean = (values / slack).sum(1) / slack.reciprocal().sum()  # or points in a plane would pass a shift off as a slope
+    values = values - mean[:, None]
     points = Scattered(coordinates, (len(covariance), *cells))
     convolve = _greens_function(cells, covariance.to(values), tension)
     ramps, mixtures = _trend_modes(cells, covariance.to(values.device))
@@ -59,7 +61,8 @@ def fill_grid(
     if torch.is_grad_enabled():
         forces = _Implicit.apply(values - respond(forces), forces, solve)
     slopes = mixtures.T @ (forces @ trend.T).unflatten(1, (len(mixtures), -1))
-    return torch.tensordot(slopes, ramps, 1).to(values), convolve(points.splat(forces.to(values.dtype)))
+    affine = torch.tensordot(slopes, ramps, 1).to(values) + along(0, mean, 2 + len(cells))
+    return affine, convolve(points.splat(forces.to(values.dtype)))
 
 
 def _greens_function(cells: Sequence[int], covariance: Tensor, tension: float) -> Operator:

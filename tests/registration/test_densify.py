@@ -74,6 +74,13 @@ def test_few_points_and_a_large_rotation(count):
     assert distances(field, others, apply_affine(turn, others)).mean() < 0.3
 
 
+def test_a_shift_seen_on_one_line_is_a_shift_everywhere():
+    grid, fixed = oblique_grid(), np.outer(np.arange(8.0), [1, 0, 0]) + 1
+    np.testing.assert_allclose(
+        ada.densify(ada.Image(np.ones(grid.shape), grid), fixed, fixed + 2, "voxel"), 2, atol=0.01
+    )
+
+
 def test_in_two_dimensions():
     grid = ada.Grid.of((80, 70), np.diag([0.5, 0.7, 1]))
     left = np.indices(grid.shape)[0] < 40
