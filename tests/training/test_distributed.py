@@ -51,7 +51,6 @@ RECIPES = {
         "preprocessing#alignment": "none",
         "samples#augmentation#crop_size": [32, 32, 32],
         "training_cases": "$@data.pairs('testing')[:4]",
-        "loss#keypoints": 0,  # a mean over each batch's points, which weights pairs differently in a larger one
     },
     "custom": {"pairs_per_epoch": 4, "alignment": "none", "validation_share": 0.6, "learning_rate": 1e-5},
     "skin": {
