@@ -27,6 +27,7 @@ ACCURACY = {
     "abdomen-experiments": "abdomen_experiments:main",
     "brains": "brains:main",
     "analyses": "analyses:main",
+    "skin-receptive-fields": "analyses:skin",
     "skin-training": "skin:training",
 }
 

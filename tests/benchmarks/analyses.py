@@ -1,6 +1,5 @@
 """The tables and pictures of docs/analyses.md. The pictures go to runs/analyses."""
 
-import monai.bundle
 import torch
 from monai.networks.blocks import Convolution
 
@@ -8,6 +7,8 @@ import adawarp_monai as ada
 from adawarp_monai.datasets.cases import cardiac_cases
 from adawarp_monai.datasets.phantoms import phantom_case
 from adawarp_monai.datasets.skin import load_lesion, skin_cases
+from adawarp_monai.training.weights import WEIGHTS, load_weights
+from adawarp_monai.transforms.photographs import PhotographPreprocessing
 from tests.benchmarks import coarse_fields
 from tests.benchmarks.coarse_fields import panels, prepared, save, show
 from tests.benchmarks.harness import ROOT, data_folder, header, row
@@ -33,22 +34,26 @@ def heart_inputs(cases):
 
 
 def skin_networks():
-    """The controls are trained with the bundle's recipe, once."""
-    networks = {"Ada-Swin": (ada.load_model("skin").network, None)}
-    for name, decoder in (("Swin, upsampling", "upsample"), ("Swin, U-Net", "unet")):
-        folder = ROOT / f"runs/skin_{decoder}"
-        if not (folder / "models/model.pt").exists():
-            options = {"dataset_dir": str(data_folder() / "skin"), "network_def#decoder": decoder}
-            monai.bundle.run(
-                "training", config_file=str(ROOT / "bundles/skin/train.json"), output_dir=str(folder), **options
-            )
-        networks[name] = ada.load_model(folder).network, None
+    """Each head is trained if there are weights for it, and is otherwise labelled as untrained."""
+    heads = {
+        "Ada-Swin": ("adawarp", ROOT / "bundles/skin"),
+        "Upsampling": ("upsample", ROOT / "runs/skin_upsample"),
+        "U-Net": ("unet", ROOT / "runs/skin_unet"),
+    }
+    torch.manual_seed(0)
+    networks = {}
+    for name, (decoder, folder) in heads.items():
+        network = ada.AdaSwin(decoder).eval().requires_grad_(False)
+        if (folder / WEIGHTS).exists():
+            networks[name] = load_weights(network, folder), None
+        else:
+            networks[f"{name}, untrained"] = network, None
     return networks
 
 
 def skin_inputs(dataset_dir):
-    preprocessing = ada.load_model("skin").preprocessing
-    return torch.stack([preprocessing(load_lesion(case)[0]) for case in skin_cases(dataset_dir, "validation")[:INPUTS]])
+    cases = skin_cases(dataset_dir, "validation")[:INPUTS]
+    return torch.stack([PhotographPreprocessing()(load_lesion(case)[0]) for case in cases])
 
 
 def receptive_fields(networks, real, generated, picture):
