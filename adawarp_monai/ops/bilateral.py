@@ -43,7 +43,7 @@ def splat(values: Tensor, guide: Tensor, rates: Sequence[float], bins: Sequence[
     values = values.flatten(2)
     grid = values.new_zeros(*values.shape[:2], math.prod(shape))
     for index, weight in _corners(guide, rates, shape, mode):
-        grid.scatter_add_(2, index.expand_as(values), values * weight)
+        grid.scatter_add_(2, index.expand(-1, values.shape[1], -1), (values.unsqueeze(-1) * weight).flatten(2))
     return grid.unflatten(2, shape)
 
 
@@ -62,7 +62,8 @@ def slice_grid(grid: Tensor, guide: Tensor, rates: Sequence[float], mode: Mode =
         return FusedSlice.apply(grid, guide, tuple(rates))
     nodes, values = grid.flatten(2), grid.new_zeros(())
     for index, weight in _corners(guide, rates, grid.shape[2:], mode):
-        values = values + nodes.gather(2, index.expand(-1, grid.shape[1], -1)) * weight
+        shares = nodes.gather(2, index.expand(-1, grid.shape[1], -1)).unflatten(2, weight.shape[2:]) * weight
+        values = values + (shares.sum(-1) if shares.shape[-1] > 1 else shares.squeeze(-1))
     return values.unflatten(2, guide.shape[2:])
 
 
@@ -91,17 +92,31 @@ def _checked(guide: Tensor, dims: int, channels: int) -> Tensor:
 def _corners(
     guide: Tensor, rates: Sequence[float], shape: Sequence[int], mode: Mode
 ) -> Iterator[tuple[Tensor, Tensor]]:
-    """For each corner of the cell around every voxel: the node's flat index and its weight, both `(B, 1, voxels)`."""
+    """The corners of each voxel's cell: flat node indices `(B, 1, voxels * k)` and weights `(B, 1, voxels, k)`.
+
+    They come one at a time, to bound memory, but all at once for an exporter, which takes minutes over the loop.
+    """
     dims = len(rates)
     coordinates = [
         along(axis, torch.arange(n, device=guide.device, dtype=guide.dtype) / rate, dims)
         for axis, (n, rate) in enumerate(zip(guide.shape[2:], rates, strict=True))
     ] + [guide[:, channel] * (bins - 1) for channel, bins in enumerate(shape[dims:])]
-    for corner in itertools.product(*(_neighbours(c, n, mode) for c, n in zip(coordinates, shape, strict=True))):
+    axes = [_neighbours(c, n, mode) for c, n in zip(coordinates, shape, strict=True)]
+    if torch.compiler.is_exporting():
+        axes = [[_side_by_side(neighbours, axis, len(axes))] for axis, neighbours in enumerate(axes)]
+    voxels = math.prod(guide.shape[2:])
+    for corner in itertools.product(*axes):
         index, weight = corner[0]
         for (node, share), n in zip(corner[1:], shape[1:], strict=True):
             index, weight = index * n + node, weight * share
-        yield index.flatten(1).unsqueeze(1), weight.flatten(1).unsqueeze(1)
+        yield index.flatten(1).unsqueeze(1), weight.reshape(guide.shape[0], 1, voxels, -1)
+
+
+def _side_by_side(neighbours: list[tuple[Tensor, Tensor]], axis: int, axes: int) -> tuple[Tensor, Tensor]:
+    """Nodes and shares with `axes` more axes, stacked along one of them, so that broadcasting gives every corner."""
+    nodes, shares = (torch.stack(parts, dim=-1) for parts in zip(*neighbours, strict=True))
+    shape = (*nodes.shape[:-1], *[len(neighbours) if other == axis else 1 for other in range(axes)])
+    return nodes.reshape(shape), shares.reshape(shape)
 
 
 def _neighbours(coordinate: Tensor, nodes: int, mode: Mode) -> list[tuple[Tensor, Tensor]]:
