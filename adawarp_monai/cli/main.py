@@ -9,6 +9,7 @@ from typer.core import TyperGroup
 from adawarp_monai.cli.apply import apply
 from adawarp_monai.cli.batch import batch
 from adawarp_monai.cli.densify import densify
+from adawarp_monai.cli.examples import examples
 from adawarp_monai.cli.models import models, pack
 from adawarp_monai.cli.register import register
 from adawarp_monai.cli.track import track
@@ -41,6 +42,7 @@ app.command()(batch)
 app.command()(train)
 app.command()(models)
 app.command()(pack)
+app.command()(examples)
 
 
 @app.callback()
