@@ -33,7 +33,7 @@ def autocast(device: torch.device, precision: Precision = "auto") -> torch.autoc
 
 def count_multiply_adds(network: nn.Module, *inputs: Tensor) -> int:
     """Multiply-adds in the convolutions and matrix products of one forward pass, counted without computing it."""
-    weights = {name: tensor.to("meta") for name, tensor in network.state_dict().items()}
+    weights = {name: tensor.to("meta") for name, tensor in (*network.named_parameters(), *network.named_buffers())}
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         torch.func.functional_call(network, weights, tuple(tensor.to("meta") for tensor in inputs))
     return counter.get_total_flops() // 2

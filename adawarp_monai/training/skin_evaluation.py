@@ -39,6 +39,7 @@ class LesionEvaluator(TableEvaluator):
         network: nn.Module,
         device: str | None = None,
         precision: Precision = "auto",
+        half_turn: bool = False,
     ) -> None:
         def load(case: Mapping[str, Any]) -> dict[str, Any]:
             image, mask = load_lesion(case, preprocessing.enough)
@@ -49,7 +50,7 @@ class LesionEvaluator(TableEvaluator):
             val_data_loader=DataLoader(Dataset(cases, load), batch_size=None),
             key_val_metric={"dice": LabelDiceHandler([1], output_transform=masks)},
             additional_metrics={"hd95_pixels": HD95Handler([1], (1, 1), output_transform=masks)},
-            **_engine_settings(network, device, precision),
+            **_engine_settings(network, device, precision, half_turn),
         )
 
 
@@ -61,6 +62,7 @@ def write_masks(
     overwrite: bool = False,
     device: str | None = None,
     precision: Precision = "auto",
+    half_turn: bool = False,
 ) -> None:
     """Writes a PNG mask for each photograph in a folder. Unreadable files raise once the other masks are in place."""
     if not str(dataset_dir).strip() or not str(output_dir).strip():
@@ -84,7 +86,9 @@ def write_masks(
 
     linked = [str(path) for path in photographs if path.is_symlink()]  # only these can lie in another folder
     with staged_folder(output, names, overwrite, linked) as folder:
-        engine = SupervisedEvaluator(val_data_loader=readable(), **_engine_settings(network, device, precision))
+        engine = SupervisedEvaluator(
+            val_data_loader=readable(), **_engine_settings(network, device, precision, half_turn)
+        )
 
         @engine.on(Events.ITERATION_COMPLETED)
         def save() -> None:
@@ -98,12 +102,16 @@ def write_masks(
 
 
 class _MaskInferer(Inferer):
-    def __init__(self, precision: Precision) -> None:
-        self.precision = precision
+    """With `half_turn`, it adds the logits of the photograph turned by 180 degrees."""
+
+    def __init__(self, precision: Precision, half_turn: bool) -> None:
+        self.precision, self.half_turn = precision, half_turn
 
     def __call__(self, inputs: Tensor, network: Any, *args: Any, **kwargs: Any) -> Tensor:
         with autocast(inputs.device, self.precision):
             logits = network(inputs)
+            if self.half_turn:
+                logits = logits + network(inputs.flip(2, 3)).flip(2, 3)
         return mask_from_logits(logits, kwargs["shape"]).to("cpu", torch.uint8)
 
 
@@ -113,11 +121,11 @@ def _prepare_photograph(case: Mapping[str, Any], device: torch.device, *_: Any, 
     return case["image"][None].to(device), label, (), {"shape": case["shape"] if label is None else label.shape[2:]}
 
 
-def _engine_settings(network: nn.Module, device: str | None, precision: Precision) -> dict[str, Any]:
+def _engine_settings(network: nn.Module, device: str | None, precision: Precision, half_turn: bool) -> dict[str, Any]:
     return {
         "device": pick_device(device),
         "network": network.to(pick_device(device)),
         "prepare_batch": _prepare_photograph,
-        "inferer": _MaskInferer(precision),
+        "inferer": _MaskInferer(precision, half_turn),
         "decollate": False,
     }
