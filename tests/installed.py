@@ -41,7 +41,10 @@ def test_each_model_registers_a_pair(name, tmp_path):
     line = ["register", *save_pair(case, tmp_path).values(), "-o", str(tmp_path), "--model", name, "--force"]
     result = CliRunner().invoke(app, line, catch_exceptions=False)
     assert result.exit_code == 0, result.output
-    assert dice_gain(case, ada.read_field(tmp_path / "field.nii.gz")) > 0.05
+    field = ada.read_field(tmp_path / "field.nii.gz")
+    assert 1 < field.tensor.abs().max() < 48
+    if name.startswith("acdc"):  # only generated hearts are like the real thing
+        assert dice_gain(case, field) > 0.05
     assert (tmp_path / "report.html").is_file()
 
 

@@ -1,5 +1,7 @@
 """The blocks and the shipped networks through torch.export, ONNX and TorchScript."""
 
+import functools
+
 import monai.bundle
 import onnxruntime
 import pytest
@@ -45,7 +47,7 @@ def assert_exports(network, x, folder):
     """It is exported on noise and judged on `x`, so a value frozen into the graph would show."""
     expected, program = network(x), torch.export.export(network, (torch.rand(x.shape),))
     torch.testing.assert_close(program.module()(x), expected, **TOLERANCE)
-    torch.onnx.export(program, f=folder / "model.onnx", dynamo=True, opset_version=20, verbose=False)
+    torch.onnx.export(program, f=folder / "model.onnx", dynamo=True, opset_version=20, optimize=False, verbose=False)
     session = onnxruntime.InferenceSession(folder / "model.onnx")
     outputs = [torch.from_numpy(y) for y in session.run(None, {session.get_inputs()[0].name: x.numpy()})]
     torch.testing.assert_close(outputs, expected if isinstance(expected, tuple) else [expected], **TOLERANCE)
@@ -59,6 +61,12 @@ def network_and_pair(name):
 
 def test_blocks_export(tmp_path):
     assert_exports(EveryBlock(2).eval().requires_grad_(False), torch.rand(2, 4, 10, 8), tmp_path)
+
+
+def test_the_mind_descriptor_exports(tmp_path):
+    descriptor = ada.MindDescriptor()
+    descriptor.forward = functools.partial(descriptor.forward, shape=(4, 3, 3))
+    assert_exports(descriptor.eval(), torch.rand(1, 1, 8, 6, 6), tmp_path)
 
 
 @pytest.mark.parametrize("name", REGISTERING)

@@ -67,7 +67,9 @@ class FrozenSegmenter(Descriptor):
         if logits.shape[1] != self.out_channels:
             raise ValueError(f"out_channels is {self.out_channels}, but the segmenter gives {logits.shape[1]} logits.")
         shape = shape or size
-        padded = [round(new * full / old) for new, full, old in zip(shape, image.shape[2:], size, strict=True)]
+        padded = [
+            round(int(new * full) / int(old)) for new, full, old in zip(shape, image.shape[2:], size, strict=True)
+        ]
         voxels = crop(shrink(logits, padded), shape).movedim(1, -1)
         margins = torch.clamp_min(voxels - voxels.logsumexp(-1, keepdim=True), _LEAST_LOGIT)
         features = (1 - margins * (2 / _LEAST_LOGIT)).movedim(-1, 1)
