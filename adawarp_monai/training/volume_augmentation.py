@@ -28,6 +28,7 @@ class VolumeAugmentation:
         flips: the axes along which a pair may be mirrored.
         new_contrast: the chance that an image gets a random contrast. The loss still sees the real one.
         surroundings: the chance that a masked image, such as a stripped brain, gets made-up tissue around it.
+        anywhere: the chance that a crop ignores the labels. A network drifts in whatever region it has not seen.
     """
 
     def __init__(
@@ -39,8 +40,9 @@ class VolumeAugmentation:
         flips: Sequence[int] = (),
         new_contrast: float = 0.0,
         surroundings: float = 0.0,
+        anywhere: float = 0.07,
     ) -> None:
-        self.surroundings = surroundings
+        self.surroundings, self.anywhere = surroundings, anywhere
         self.crop_size, self.strength, self.flips, self.new_contrast = crop_size, strength, flips, new_contrast
         self.jitter, self.bend = jitter * strength, bend * strength
 
@@ -78,7 +80,7 @@ class VolumeAugmentation:
         sparse = (0, *[slice(None, None, 3)] * dims)
         values = plain(case["fixed"])[sparse].numpy()
         matter = plain(case["fixed_label"])[sparse].numpy() > 0 if "fixed_label" in case else values > values.mean()
-        places = 3 * np.argwhere(matter if matter.any() and rng.random() < 0.93 else values >= values.mean())
+        places = 3 * np.argwhere(matter if matter.any() and rng.random() < 1 - self.anywhere else values >= values.mean())
         low, high = places.min(0), places.max(0)
         slack = np.maximum(high - low - size, 0) / 2 + size / 12
         centre = (low + high) / 2 + slack * rng.uniform(-1, 1, dims)
