@@ -30,15 +30,17 @@ def track_frames(
         raise ValueError(f"Tracking needs an AdaCostNet, and the model in {model.root} is not one.")
     if not force:
         model.check_scope(frames[reference])
-    grid, tracked = model.preprocessing.working_grid(frames[reference].grid), []
+    steps, grid, tracked = model.preprocessing, model.preprocessing.working_grid(frames[reference].grid), []
     with model.running_on(device) as network:
-        anchor = network.encode(
-            model.preprocessing.prepare(model.preprocessing.reduce(frames[reference]), grid).to(device)
-        )
+
+        def encode(frame: Image) -> Any:
+            return network.encode(model.to_input(steps.prepare(steps.reduce(frame), grid), grid).to(device))
+
+        anchor = encode(frames[reference])
         for index, frame in enumerate(frames):
             fields: list[Field | None] = [None, None]
             if index != reference:
-                own = network.encode(model.preprocessing.prepare(model.preprocessing.reduce(frame), grid).to(device))
-                fields = [Field(network.decode(*pair, grid.shape), grid) for pair in ((anchor, own), (own, anchor))]
+                own, shape = encode(frame), grid.shape[: model.spatial_dims]
+                fields = [model.to_field(network.decode(*pair, shape), grid) for pair in ((anchor, own), (own, anchor))]
             tracked.append(FrameFields(*(Transform(np.eye(4), field) for field in fields)))
     return tracked

@@ -24,7 +24,7 @@ from adawarp_monai.training.weights import WEIGHTS, find_bundle, load_weights
 from adawarp_monai.transforms.preprocessing import Preprocessing
 from adawarp_monai.zoo.catalogue import config_folder, read_metadata, why_it_cannot_register
 
-_FAT = -50  # HU; every body holds something darker
+FAT = -50  # HU; every body holds something darker
 
 
 class Model:
@@ -36,6 +36,7 @@ class Model:
         self.root, self.preprocessing, self.precision = Path(bundle_root), preprocessing, precision
         self.metadata = read_metadata(self.root)
         self.network = load_weights(network, self.root).eval().requires_grad_(False)
+        self.spatial_dims: int = getattr(network, "spatial_dims", 3)
         self._ready: dict[torch.device, nn.Module] = {}
 
     def warn_if_untested(self) -> None:
@@ -59,8 +60,8 @@ class Model:
         ]
         if scope.get("modality") == "MR" and image.is_ct:
             faults.append("it looks like CT, not MR")
-        if scope.get("modality") == "CT" and image.finite.min() > _FAT:
-            faults.append(f"it has no value under {_FAT}, so it is not CT in Hounsfield units")
+        if scope.get("modality") == "CT" and image.finite.min() > FAT:
+            faults.append(f"it has no value under {FAT}, so it is not CT in Hounsfield units")
         if faults:
             raise ValueError(
                 f"{image.name} is not what the model {self.root.name} was trained for: {'; '.join(faults)}. "
@@ -69,7 +70,17 @@ class Model:
 
     def predict(self, pair: Tensor, grid: Grid) -> Field:
         with self.running_on(pair.device) as network:
-            return Field.of(network(pair if grid.spatial_dims == 3 else pair[..., 0]).float(), grid)
+            return self.to_field(network(self.to_input(pair, grid)), grid)
+
+    def to_input(self, images: Tensor, grid: Grid) -> Tensor:
+        """Prepared images as the network takes them. To a 3D network, a 2D image is one slice."""
+        if self.spatial_dims < grid.spatial_dims:
+            raise ValueError(f"The model {self.root.name} is 2D, and these scans are 3D.")
+        return images if self.spatial_dims == 3 else images[..., 0]
+
+    def to_field(self, vectors: Tensor, grid: Grid) -> Field:
+        """The network's output. Nothing leaves the plane of a 2D image."""
+        return Field.of((vectors[:, :2, ..., 0] if self.spatial_dims > grid.spatial_dims else vectors).float(), grid)
 
     @contextlib.contextmanager
     def running_on(self, device: torch.device) -> Iterator[Any]:

@@ -94,6 +94,15 @@ def test_another_visit_is_prealigned(plain, where):
     assert dice(result.field, case) > dice(plain.field) - 0.04
 
 
+def test_a_file_of_one_slice_is_registered_and_tracked_within_its_plane():
+    middle, flat = GRID.shape[2] // 2, Grid((*GRID.shape[:2], 1), GRID.affine, spatial_dims=2)
+    case = {key: Image(image.array[..., [middle]], flat) for key, image in CASE.items() if key != "name"}
+    field = ada.register(case["fixed"], case["moving"], "acdc").field
+    assert dice(field, case) > 0.8 and not field.tensor[:, 2].any()
+    tracked = track_frames([case["fixed"], case["moving"]], 0, "acdc")[1].from_reference
+    torch.testing.assert_close(tracked.field_on(flat).tensor, field.tensor, atol=0.1, rtol=0)
+
+
 def test_refinement_recovers_what_the_network_was_not_trained_for():
     inverted = Image(1 - CASE["moving"].array, GRID)
     alone, refined = (ada.register(CASE["fixed"], inverted, "acdc", initial="none", refine=r) for r in (False, True))

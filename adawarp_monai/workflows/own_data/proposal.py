@@ -13,7 +13,7 @@ from adawarp_monai.training.workflow import flag
 from adawarp_monai.transforms.preprocessing import Preprocessing
 from adawarp_monai.workflows.own_data.data import OwnData
 from adawarp_monai.workflows.own_data.listing import some
-from adawarp_monai.zoo.model import Model
+from adawarp_monai.zoo.model import FAT, Model
 
 _AUTO = "auto"
 _WORKING_VOXELS = {2: 320**2, 3: 128**3}
@@ -21,7 +21,6 @@ _MOST_VOXELS = 1 << 26
 _LEAST_SIDE = 8
 _THICK = 2.5  # slice spacing over pixel spacing
 _CROPS = {"pictures": (160, 160), "stacks": (96, 96, 12), "volumes": (64, 64, 64)}
-FAT = -50  # HU; every body holds something darker
 
 
 def propose(data: OwnData, config: Mapping[str, Any], base: Model | None = None) -> dict[str, Any]:
@@ -34,7 +33,7 @@ def propose(data: OwnData, config: Mapping[str, Any], base: Model | None = None)
         values[key] = inherited if config[key] == _AUTO else config[key]
         return values[key]
 
-    needed = choose("spatial_dims", getattr(base.network, "spatial_dims", dims) if base else dims)
+    needed = choose("spatial_dims", base.spatial_dims if base else dims)
     if needed != dims:
         raise ValueError(f"The model is {needed}D and the scans are {dims}D. Train from nothing instead.")
     spacing = _numbers("spacing", choose("spacing", _spacing(grids)), (1, dims, 3))

@@ -10,9 +10,9 @@ import numpy as np
 from adawarp_monai.io.errors import describe_shape
 from adawarp_monai.training.workflow import running_workflow
 from adawarp_monai.workflows.own_data.data import OwnData
-from adawarp_monai.workflows.own_data.proposal import FAT, propose, typical_shape
+from adawarp_monai.workflows.own_data.proposal import propose, typical_shape
 from adawarp_monai.zoo.catalogue import config_folder
-from adawarp_monai.zoo.model import Model, load_model
+from adawarp_monai.zoo.model import FAT, Model, load_model
 
 logger = logging.getLogger(__name__)
 

@@ -12,6 +12,7 @@ from typer.testing import CliRunner
 
 import adawarp_monai as ada
 from adawarp_monai.cli.main import app
+from adawarp_monai.registration.tracking import track_frames
 from adawarp_monai.training.run_folder import RunFolder
 from adawarp_monai.training.weights import WEIGHTS, find_bundle
 from adawarp_monai.workflows.own_data import outcome
@@ -48,6 +49,11 @@ def test_unlabelled_pictures_give_a_model_that_registers_unseen_ones(flat, tmp_p
     files = [save_picture(tmp_path / f"{n}.png", image) for n, image in enumerate((fixed, moving))]
     warped = np.asarray(ada.register(*files, model=run).warped)[..., 0].T
     assert np.abs(warped - fixed)[4:-4, 4:-4].mean() < 0.7 * np.abs(moving - fixed)[4:-4, 4:-4].mean()
+    frames = [ada.read_image(file) for file in files]
+    tracked = track_frames(frames, 0, run)[1].from_reference.field_on(frames[0].grid)
+    torch.testing.assert_close(tracked.tensor, ada.register(*files, model=run).field.tensor, atol=0.1, rtol=0)
+    with pytest.raises(ValueError, match="is 2D, and these scans are 3D"):
+        ada.register(*sorted(volumes(tmp_path / "volumes", 1, unlabelled=[0]).iterdir()), model=run, force=True)
 
     monai.bundle.run("evaluation", config_file=str(run / "evaluate.json"), output_dir=str(tmp_path / "scores"))
     score = json.loads((tmp_path / "scores/summary.json").read_text())["score"]
