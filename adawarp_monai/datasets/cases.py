@@ -8,6 +8,7 @@ from adawarp_monai.datasets.acdc import acdc_cases
 from adawarp_monai.datasets.phantoms import phantom_case
 from adawarp_monai.geometry.image import Image
 from adawarp_monai.io.images import read_image
+from adawarp_monai.io.labels import read_label_map
 
 PHANTOMS = "generated phantoms"
 _FILE_KEYS = ("fixed", "moving", "image", "label")
@@ -47,7 +48,8 @@ def both_directions(cases: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
 
 def load_case(case: Mapping[str, Any]) -> dict[str, Any]:
     """Reads each of a case's files, or a subject's."""
-    return {
-        key: read_image(value) if key.startswith(_FILE_KEYS) and not isinstance(value, Image) else value
+    return dict(case) | {
+        key: (read_label_map if key.endswith("label") else read_image)(value)
         for key, value in case.items()
+        if key.startswith(_FILE_KEYS) and not isinstance(value, Image)
     }

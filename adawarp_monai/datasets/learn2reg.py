@@ -22,6 +22,11 @@ def read_document(path: Path) -> dict[str, Any]:
     return document
 
 
+def visible(folder: Path, pattern: str) -> list[Path]:
+    """Without hidden files, such as the `._` twins that macOS leaves."""
+    return sorted(path for path in folder.glob(pattern) if not path.name.startswith("."))
+
+
 class Learn2Reg:
     """The folder that holds `NAME_dataset.json`, or generated bodies if `dataset_dir` is None."""
 
@@ -30,7 +35,7 @@ class Learn2Reg:
         self.name = PHANTOMS
         if self.root is None:
             return
-        found = sorted(self.root.glob("*dataset.json"))
+        found = visible(self.root, "*dataset.json")
         if len(found) != 1:
             raise FileNotFoundError(f"{self.root} must hold one Learn2Reg NAME_dataset.json, and holds {len(found)}.")
         self.document = read_document(found[0])
@@ -52,7 +57,7 @@ class Learn2Reg:
 
     def label_maps(self) -> list[Path]:
         """Further subjects of whom only labels exist, in the optional folder `labels_only`."""
-        return [] if self.root is None else sorted(self.root.glob("labels_only/*.nii*"))
+        return [] if self.root is None else visible(self.root, "labels_only/*.nii*")
 
     def pairs(self, split: str) -> list[dict[str, Any]]:
         """The listed cases of `validation` or `testing`, with their labels."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from adawarp_monai.datasets.cases import PHANTOMS, data_folder, load_case
-from adawarp_monai.datasets.learn2reg import Learn2Reg
+from adawarp_monai.datasets.learn2reg import Learn2Reg, visible
 from adawarp_monai.datasets.lung_phantoms import lung_phantom
 from adawarp_monai.io.points import read_points
 
@@ -30,11 +30,11 @@ class LungPairs:
         self.name, self.lists = PHANTOMS, {}
         if self.root is None:
             return
-        if any(self.root.glob("*dataset.json")):
+        if visible(self.root, "*dataset.json"):
             listed = Learn2Reg(dataset_dir)
             self.name, self.lists = listed.name, listed.document
             return
-        masks = sorted(path.relative_to(self.root) for path in self.root.glob("masks*/[!.]*_0000.nii.gz"))
+        masks = [path.relative_to(self.root) for path in visible(self.root, "masks*/*_0000.nii.gz")]
         if not masks:
             raise FileNotFoundError(f"{self.root} holds neither a NAME_dataset.json nor masksTr/*_0000.nii.gz.")
         pairs = [{"fixed": path, "moving": str(path).replace("_0000.nii", "_0001.nii")} for path in masks]

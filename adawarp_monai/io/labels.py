@@ -42,6 +42,14 @@ def read_labels(source: ImageSource, reference: Image | None = None) -> Labels:
     return Labels({"labels": image})
 
 
+def read_label_map(source: ImageSource) -> Image:
+    """For uses that need one label for each voxel."""
+    labels = read_labels(source)
+    if labels.structures:
+        raise ValueError(f"{source} is an RTSTRUCT, whose structures may overlap. Give a label map.")
+    return labels.maps["labels"]
+
+
 def write_labels(folder_or_file: Path, labels: Labels, like: Image | None = None) -> None:
     """A label map as one file; structures as a folder with one `NAME.nii.gz` for each."""
     if not labels.structures:

@@ -84,7 +84,18 @@ class AlignSubject(Transform):
         frame = moved(steps.working_grid(self._anchor.grid), affine).indices_in(grid)
         tensors = {"image": steps.prepare(steps.reduce(subject["image"]), grid)}
         if "label" in subject:
-            tensors["label"] = steps.prepare_labels(subject["label"], grid)
+            tensors["label"] = steps.prepare_labels(_checked_range(subject["label"]), grid)
         axes = [*range(dims), 3]
         shaped = {key: values.reshape(1, *grid.shape[:dims]) for key, values in tensors.items()}
         return shaped | {"frame": torch.from_numpy(frame[np.ix_(axes, axes)])}
+
+
+def _checked_range(labels: Image) -> Image:
+    """Samples hold labels in 16 bits, and index tables with them."""
+    low, high, limit = labels.array.min(), labels.array.max(), torch.iinfo(torch.int16).max
+    if low < 0 or high > limit:
+        raise ValueError(
+            f"{labels.name} holds labels from {int(low)} to {int(high)}, and this bundle takes 0 to {limit}. "
+            "Renumber them, or use `adawarp train`, which takes any."
+        )
+    return labels

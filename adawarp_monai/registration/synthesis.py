@@ -10,7 +10,7 @@ from scipy import ndimage
 from torch import Tensor
 
 from adawarp_monai.geometry.grid import Grid
-from adawarp_monai.io.images import read_image
+from adawarp_monai.io.labels import read_label_map
 from adawarp_monai.ops.filtering import gaussian_blur
 from adawarp_monai.ops.sampling import sample, warp
 from adawarp_monai.registration.features import FeaturePair
@@ -24,7 +24,7 @@ def synthesise_subjects(
     """`copies` subjects for each map, as `AlignSubject` gives them. The `donors`, which it prepared, take turns."""
     subjects: list[dict[str, Tensor]] = []
     for path in label_maps:
-        image = read_image(path)
+        image = read_label_map(path)
         labels = preprocessing.prepare_labels(image, preprocessing.working_grid(image.grid))[0]
         for _ in range(copies):
             subjects.append(_dress(labels, donors[len(subjects) % len(donors)], str(path)))

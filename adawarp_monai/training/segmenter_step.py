@@ -41,6 +41,11 @@ class SegmenterLoss(nn.Module):
         if not sample["labelled"].all():
             raise ValueError("Training the segmenter needs a label map for every subject.")
         masks = shrink(torch.cat(sample["mask"].unbind(1)), logits.shape[2:])
+        if masks.min() < -0.01:  # the signs under which `coded_masks` lets many labels share a channel
+            raise ValueError(
+                f"The label maps hold values above {masks.shape[1]}, which the segmenter cannot learn. Renumber them "
+                "from 1, or keep the shipped segmenter with --segmenter_weights abdomen."
+            )
         return segmentation_error(logits, masks[:, : logits.shape[1] - 1]).mean()
 
 

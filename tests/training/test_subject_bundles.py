@@ -24,6 +24,7 @@ from adawarp_monai.training.contrasts import random_contrast, random_surrounding
 from adawarp_monai.training.samples import SubjectPairs
 from adawarp_monai.training.volume_augmentation import VolumeAugmentation, coded_masks
 from adawarp_monai.training.weights import WEIGHTS, packaged_bundles
+from adawarp_monai.workflows.own_data.listing import read_listing
 from tests.helpers import root_cause
 
 BUNDLES = packaged_bundles()
@@ -68,6 +69,31 @@ def test_a_missing_scan_is_named(learn2reg, tmp_path):
     root = shutil.copytree(learn2reg, tmp_path / "data")
     (root / "labelsTr/b1.nii.gz").unlink()
     assert "labelsTr/b1.nii.gz is missing" in root_cause(train, "brain", tmp_path / "run", root)
+
+
+@pytest.mark.parametrize(
+    ("name", "factor", "message"),
+    [
+        ("brain", 20_000, "b0.nii.gz holds labels from 0 to 120000"),
+        ("brain", -1, "b0.nii.gz holds labels from -6 to 0"),
+        ("brain", 0.999, "b0.nii.gz is not a label map"),
+        ("abdomen", 10, "values above 16"),
+    ],
+)
+def test_labels_that_a_bundle_cannot_learn_are_refused(learn2reg, tmp_path, name, factor, message):
+    root = shutil.copytree(learn2reg, tmp_path / "data", ignore=shutil.ignore_patterns("labels_only"))
+    for path in root.glob("labelsTr/*"):
+        labels = ada.read_image(path)
+        write_image(path, Image(labels.array.astype(np.float32) * factor, labels.grid))
+    assert message in root_cause(train, name, tmp_path / "run", root)
+
+
+def test_the_hidden_twins_that_macos_leaves_are_passed_over(learn2reg, tmp_path):
+    root = shutil.copytree(learn2reg, tmp_path / "data")
+    for twin in ("._Bodies_dataset.json", "labels_only/._b9.nii.gz"):
+        (root / twin).write_bytes(b"\0\5\26\7")
+    assert [path.name for path in Learn2Reg(root).label_maps()] == ["b9.nii.gz"]
+    assert [fixed.image.name for fixed, _ in read_listing(root).validation] == ["b2.nii.gz"]
 
 
 def test_the_segmenter_is_trained_first_then_frozen_and_is_not_trained_twice(learn2reg, tmp_path):

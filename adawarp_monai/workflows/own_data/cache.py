@@ -15,7 +15,7 @@ from torch import Tensor
 from adawarp_monai.geometry.image import Image
 from adawarp_monai.geometry.transform import moved
 from adawarp_monai.io.images import read_image
-from adawarp_monai.io.labels import read_labels
+from adawarp_monai.io.labels import read_label_map
 from adawarp_monai.registration.model_inputs import AlignSubject, aligned_pair
 from adawarp_monai.transforms.preprocessing import Preprocessing
 from adawarp_monai.workflows.own_data.data import OwnData
@@ -106,7 +106,7 @@ class _Prepare(Transform):
         return {key: values.reshape(1, *grid.shape[: grid.spatial_dims]).clone() for key, values in tensors.items()}
 
     def _numbered(self, path: Path) -> Image:
-        image = read_labels(path).maps["labels"]
+        image = read_label_map(path)
         numbers, marked = np.zeros(image.array.shape, np.int16), image.array != 0
         numbers[marked] = np.searchsorted(self.labels, image.array[marked]) + 1
         return replace(image, array=numbers)

@@ -10,7 +10,7 @@ from pathlib import Path, PurePath
 
 from pydicom.misc import is_dicom
 
-from adawarp_monai.datasets.learn2reg import read_document
+from adawarp_monai.datasets.learn2reg import read_document, visible
 from adawarp_monai.io import nifti
 from adawarp_monai.io.errors import reading
 from adawarp_monai.io.images import may_be_dicom
@@ -54,10 +54,14 @@ def read_listing(source: Path, labels: bool = True, subject_pattern: str | None 
     except re.error as error:
         raise ValueError(f"The subject pattern {subject_pattern!r} is not a regular expression: {error}.") from error
     if source.is_dir():
-        documents = sorted(source.glob("*_dataset.json"))
-        if len(documents) != 1:
+        documents = visible(source, "*_dataset.json")
+        if not documents:
             return _folder(source, labels, subject_pattern)
+        if len(documents) > 1:  # as a plain folder, it would lose their splits
+            raise ValueError(f"{source} holds several lists: {some([path.name for path in documents])}. Give one.")
         source = documents[0]
+    elif source.is_file() and not may_be_dicom(source):
+        raise ValueError(f"{source} is one scan. Give a folder of scans, a CSV of pairs or a Learn2Reg JSON.")
     return (_learn2reg if is_learn2reg(source) else _csv)(source, labels, subject_pattern)
 
 

@@ -65,6 +65,15 @@ def test_pairs_that_link_everyone(tmp_path):
     assert set.intersection(*stems(listed(tmp_path, rows, "fixed,moving,subject"))) == {"atlas"}
 
 
+def test_a_source_that_is_not_one_list_is_named(tmp_path):
+    with pytest.raises(ValueError, match="is one scan"):
+        OwnData(save_nifti(tmp_path / "a.nii", texture((8, 8, 8), 0), AFFINE))
+    for name in ("New", "Old"):
+        (tmp_path / f"{name}_dataset.json").write_text("{}")
+    with pytest.raises(ValueError, match=r"several lists: New_dataset.json, Old_dataset.json"):
+        OwnData(tmp_path)
+
+
 def test_a_folder_pairs_within_or_across_subjects(tmp_path):
     folder = volumes(tmp_path, 6, shape=(12, 12, 12), unlabelled=(0, 1))
     save_nifti(folder / "sub-0_cine.nii", np.zeros((4, 4, 4, 3), np.uint8), AFFINE)
