@@ -15,7 +15,7 @@ class PhotographPreprocessing:
     def __init__(self, size: Sequence[int] = (224, 224)) -> None:
         if not isinstance(size, Sequence) or len(size) != 2 or not all(isinstance(n, int) and n > 0 for n in size):
             raise ValueError(f"size must be a height and a width in pixels, such as [224, 224], got {size!r}.")
-        self.size = tuple(size)
+        self.size = (size[0], size[1])
         self.enough = 2 * max(size)  # pixels a side, past which a picture has no detail that survives
 
     def __call__(self, picture: Image.Image, window: Sequence[float] = (0, 0, 1, 1)) -> Tensor:

@@ -28,7 +28,7 @@ def test_only_adawarp_follows_an_edge_within_a_cell(tiny_swin):
         )
     assert adaptive.argmax() == 29
     assert adaptive[29] > 2 * adaptive[27]
-    assert plain[29] == pytest.approx(plain[27], rel=1e-3)
+    assert plain[29].item() == pytest.approx(plain[27].item(), rel=1e-3)
 
 
 def test_the_encoder_gives_the_pretrained_classifiers_features():

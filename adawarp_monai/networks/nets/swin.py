@@ -67,7 +67,7 @@ def _load_backbone(name: str, stages: int) -> Any:
         ) from None
     try:
         with _quiet():
-            backbone, report = SwinBackbone.from_pretrained(
+            loaded: Any = SwinBackbone.from_pretrained(
                 name,
                 out_indices=list(range(_STAGES - stages + 1, _STAGES + 1)),
                 use_safetensors=True,
@@ -79,6 +79,7 @@ def _load_backbone(name: str, stages: int) -> Any:
             f"or run `hf download {SWIN_TINY} --local-dir FOLDER` elsewhere and give that folder as `encoder`. "
             f"The cause: {error}"
         ) from None
+    backbone, report = loaded
     # A classifier's checkpoint lacks the norms on the backbone's outputs, which start as plain standardisation.
     if missing := sorted(key for key in report["missing_keys"] if not key.startswith("hidden_states_norms")):
         raise ValueError(f"{name} is not a whole Swin encoder: it lacks {missing[0]}.")
