@@ -88,9 +88,10 @@ def test_ckpt_export(name, tmp_path):
     network, pair = network_and_pair(name)
     quick = {"check_trace": False}  # the check below is stricter
     traced = ckpt_export(name, tmp_path, use_trace=True, input_shape=list(pair.shape), converter_kwargs=quick)
-    torch.testing.assert_close(traced(pair), network(pair), **TOLERANCE)
-    with pytest.raises(torch.jit.Error, match="only the spatial shape"):
-        traced(torch.cat([pair, pair], dim=-1))
+    with torch.jit.optimized_execution(False):  # its passes are slow on so long a graph
+        torch.testing.assert_close(traced(pair), network(pair), **TOLERANCE)
+        with pytest.raises(torch.jit.Error, match="only the spatial shape"):
+            traced(torch.cat([pair, pair], dim=-1))
 
 
 def test_ckpt_export_says_how_to_trace(tmp_path):
