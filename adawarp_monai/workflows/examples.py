@@ -20,8 +20,8 @@ def write_examples(folder: Path, overwrite: bool = False) -> None:
     """Breathing lungs with landmarks in RAS mm, a beating heart, and five more hearts listed in `pairs.csv`."""
     with staged_folder(folder, _OUTPUTS, overwrite) as staging:
         lungs = lung_phantom(_LUNG_SEED)
-        pairs = {_LUNG_FILES: lungs, _HEART_FILES: phantom_case(_HEART_SEED, size=96)}
-        rows = [("name", "subject", "fixed", "moving", "fixed_labels", "moving_labels")]
+        pairs: dict[tuple[str, ...], dict] = {_LUNG_FILES: lungs, _HEART_FILES: phantom_case(_HEART_SEED, size=96)}
+        rows: list[tuple[str, ...]] = [("name", "subject", "fixed", "moving", "fixed_labels", "moving_labels")]
         (staging / "hearts").mkdir()
         for number, seed in enumerate(_COHORT_SEEDS, start=1):
             files = tuple(f"hearts/p{number}_{name}" for name in _HEART_FILES)
