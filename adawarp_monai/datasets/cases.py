@@ -9,6 +9,7 @@ from adawarp_monai.datasets.phantoms import phantom_case
 from adawarp_monai.geometry.image import Image
 from adawarp_monai.io.images import read_image
 from adawarp_monai.io.labels import read_label_map
+from adawarp_monai.transforms.cached import Cached
 
 PHANTOMS = "generated phantoms"
 _FILE_KEYS = ("fixed", "moving", "image", "label")
@@ -46,6 +47,7 @@ def both_directions(cases: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
     ]
 
 
+@Cached
 def load_case(case: Mapping[str, Any]) -> dict[str, Any]:
     """Reads each of a case's files, or a subject's."""
     return dict(case) | {

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from adawarp_monai.datasets.cases import PHANTOMS
+from adawarp_monai.datasets.cases import PHANTOMS, data_folder
 from adawarp_monai.io.photographs import as_picture, list_photographs, read_mask, read_photograph
 
 _FOLDER_NAMES = {"training": "Training", "validation": "Validation", "testing": "Test"}
@@ -22,9 +22,7 @@ def skin_cases(dataset_dir: str | None, split: str) -> list[dict[str, Any]]:
         raise ValueError(f"split must be training, validation or testing, got {split!r}.")
     if dataset_dir is None:
         return [generated_lesion(seed) for seed in _GENERATED_SEEDS[split]]
-    if not str(dataset_dir).strip():
-        raise ValueError("dataset_dir is an empty string. Give a path, or leave it out to use generated lesions.")
-    root, part = Path(str(dataset_dir)).expanduser(), _FOLDER_NAMES[split]
+    root, part = data_folder(dataset_dir), _FOLDER_NAMES[split]
     images, truth = _folder(root, "Task1-2", f"{part}_Input"), _folder(root, "Task1", f"{part}_GroundTruth")
     masks = {path.stem.casefold().removesuffix("_segmentation"): path for path in list_photographs(truth)}
     cases = []

@@ -24,7 +24,6 @@ from adawarp_monai.networks.inference import Precision, autocast, pick_device
 from adawarp_monai.ops.sampling import warp
 from adawarp_monai.ops.tensors import plain
 from adawarp_monai.training.distributed import gather_rows, process_count, share_of
-from adawarp_monai.transforms.cached import Cached
 from adawarp_monai.transforms.pairs import CropOrPadPaird
 from adawarp_monai.transforms.preprocessing import Preprocessing
 
@@ -129,7 +128,7 @@ class RegistrationEvaluator(ScoringEvaluator):
         precision: Precision = "auto",
     ) -> None:
         pairs = both_directions(cases)
-        steps = Compose([Cached(load_case), preprocessing, CropOrPadPaird(spatial_size=crop_size)])
+        steps = Compose([load_case, preprocessing, CropOrPadPaird(spatial_size=crop_size)])
         super().__init__(
             [{"case": pair["name"], "direction": pair["direction"]} for pair in pairs],
             labels,

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from monai.data import CacheDataset, DataLoader
+from monai.networks import eval_mode
 from torch import Tensor, nn
 
 from adawarp_monai.geometry.field import Field
@@ -39,7 +40,7 @@ class ScanEvaluator(ScoringEvaluator):
         precision: Precision = "auto",
     ) -> None:
         self.precision = precision
-        aligned = CacheDataset(cases, [align, Cached(_keep_shared_labels)], progress=False, copy_cache=False)
+        aligned = CacheDataset(cases, [align, _keep_shared_labels], progress=False, copy_cache=False)
         values = np.unique(np.concatenate([aligned[index]["shared"] for index in range(len(cases))]))
         super().__init__(
             [{"case": case["name"]} for case in cases],
@@ -52,6 +53,7 @@ class ScanEvaluator(ScoringEvaluator):
         )
 
 
+@Cached
 def _keep_shared_labels(case: dict[str, Any]) -> dict[str, Any]:
     shared = np.setdiff1d(np.intersect1d(case["fixed_label"].array, case["moving_label"].array), [0])
     if not len(shared):
@@ -62,11 +64,16 @@ def _keep_shared_labels(case: dict[str, Any]) -> dict[str, Any]:
     }
 
 
+def predict_case(network: nn.Module, case: Mapping[str, Any], device: torch.device, precision: Precision) -> Field:
+    """The whole field of a case from `AlignCase`, on the grid of its fixed labels."""
+    pair, grid = case["pair"].to(device), case["fixed_label"].grid
+    with eval_mode(network), autocast(device, precision):
+        vectors = network(pair if grid.spatial_dims == 3 else pair[..., 0]).float().cpu()
+    return Transform(case["affine"], Field.of(vectors, case["grid"])).field_on(grid)
+
+
 def _score(engine: Any, case: Mapping[str, Any]) -> list[dict[str, Tensor]]:
-    pair, truth = case["pair"].to(engine.state.device), case["fixed_label"]
-    with engine.mode(engine.network), autocast(pair.device, engine.precision):
-        vectors = engine.network(pair if truth.grid.spatial_dims == 3 else pair[..., 0]).float().cpu()
-    field = Transform(case["affine"], Field.of(vectors, case["grid"])).field_on(truth.grid)
+    field, truth = predict_case(engine.network, case, engine.state.device, engine.precision), case["fixed_label"]
     still = Field(torch.zeros_like(field.tensor), field.grid)
     maps: dict[str, Image] = {
         "warped": field.warp_labels(case["moving_label"]),

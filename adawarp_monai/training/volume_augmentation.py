@@ -77,10 +77,12 @@ class VolumeAugmentation:
         dims, size = len(self.crop_size), np.array(self.crop_size)
         if not self.strength:
             return self._about_centre(np.eye(dims), (np.array(case["fixed"].shape[1:]) - size) // 2)
-        sparse = (0, *[slice(None, None, 3)] * dims)
-        values = plain(case["fixed"])[sparse].numpy()
-        matter = plain(case["fixed_label"])[sparse].numpy() > 0 if "fixed_label" in case else values > values.mean()
-        places = 3 * np.argwhere(matter if matter.any() and rng.random() < 1 - self.anywhere else values >= values.mean())
+        sparse = (slice(None, None, 3),) * dims
+        values = plain(case["fixed"])[0][sparse].numpy()
+        matter = plain(case["fixed_label"])[0][sparse].numpy() > 0 if "fixed_label" in case else values > values.mean()
+        places = 3 * np.argwhere(
+            matter if matter.any() and rng.random() < 1 - self.anywhere else values >= values.mean()
+        )
         low, high = places.min(0), places.max(0)
         slack = np.maximum(high - low - size, 0) / 2 + size / 12
         centre = (low + high) / 2 + slack * rng.uniform(-1, 1, dims)

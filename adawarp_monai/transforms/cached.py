@@ -7,10 +7,14 @@ from monai.transforms import Transform
 
 
 class Cached(Transform):
-    """A plain function as a step that those datasets cache."""
+    """Decorates a function, which then is a step that those datasets cache."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
-        self.function = function
+        self.function, self.__module__ = function, function.__module__
 
     def __call__(self, data: Any) -> Any:
         return self.function(data)
+
+    def __reduce__(self) -> str:
+        """Pickled by name, like the function that it replaces."""
+        return self.function.__name__

@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 import torch
-from monai.networks import eval_mode
 from monai.transforms import Transform as CachedTransform
 from nibabel.affines import apply_affine
 from torch import Tensor, nn
 
 from adawarp_monai.datasets.lungs import LungPairs, load_lungs
 from adawarp_monai.geometry.field import Field
-from adawarp_monai.geometry.transform import Transform, moved
+from adawarp_monai.geometry.transform import moved
 from adawarp_monai.io.atomic import staged_folder
 from adawarp_monai.io.fields import write_field
-from adawarp_monai.networks.inference import Precision, autocast, pick_device
+from adawarp_monai.networks.inference import Precision, pick_device
 from adawarp_monai.registration.densify import densify
 from adawarp_monai.registration.model_inputs import AlignCase
 from adawarp_monai.registration.pair import register
+from adawarp_monai.training.scan_evaluation import predict_case
 from adawarp_monai.training.weights import WEIGHTS
 from adawarp_monai.training.workflow import require
 from adawarp_monai.transforms.preprocessing import Preprocessing
@@ -68,9 +68,7 @@ class FromNetwork:
         return self.align(load_lungs(case))
 
     def field(self, case: Mapping[str, Any]) -> Field:
-        with eval_mode(self.network), autocast(self.device, self.precision):
-            vectors = self.network(case["pair"].to(self.device)).float().cpu()
-        return Transform(case["affine"], Field.of(vectors, case["grid"])).field_on(case["fixed_label"].grid)
+        return predict_case(self.network, case, self.device, self.precision)
 
 
 def method_of(model: Model | None, device: str | None) -> FromKeypoints | FromNetwork:

@@ -96,8 +96,9 @@ def _without_local_settings(content: bytes, name: str) -> bytes:
     config = json.loads(content)
     neutral: dict[str, str | None] = dict.fromkeys(("dataset_dir", "cache_dir", "subject_pattern", "device"))
     neutral["output_dir"] = f"runs/{name.removeprefix(_PREFIX)}"
-    if config.get("initial_weights") not in packaged_bundles():
-        neutral["initial_weights"] = None
+    neutral |= {
+        key: None for key in ("initial_weights", "segmenter_weights") if config.get(key) not in packaged_bundles()
+    }
     cleaned = {key: neutral.get(key, value) for key, value in config.items()}
     return content if cleaned == config else _json(cleaned)
 
