@@ -36,7 +36,7 @@ class SegmenterFeatures:
         half = working.resized([-(-n // 2) for n in working.shape])
         with self.source_model.running_on(image.device) as network:
             logits = network.features(resample(image, grid, working), half.shape)
-            shares = resample(_WEIGHT * network.features.comparable(logits)[:, 1:], half, grid)
+            shares = resample(_WEIGHT * network.features.memberships(logits)[:, 1:], half, grid)
         if not self.mind:
             return shares
         return torch.cat([mind_features(image, grid).movedim(1, -1), shares.movedim(1, -1)], -1).movedim(-1, 1)

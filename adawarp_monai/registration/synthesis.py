@@ -36,13 +36,11 @@ def _dress(labels: Tensor, donor: Mapping[str, Tensor], name: str) -> dict[str, 
     if len(shared) < 4:
         raise ValueError(f"{name} shares {len(shared)} labels with a training subject, and synthesis needs four.")
     matrix, shape = _match_centres(labels[0].numpy(), donor["label"][0].numpy(), shared), labels.shape[1:]
-    image, worn = (
-        sample(donor[key][None], None, matrix, shape, mode, "zeros")  # type: ignore[arg-type]
-        for key, mode in (("image", "linear"), ("label", "nearest"))
-    )
+    image = sample(donor["image"][None], None, matrix, shape, "linear", "zeros")
+    worn = sample(donor["label"][None], None, matrix, shape, "nearest", "zeros")
     wanted, offered, ones = _masks(labels[None], shared), _masks(worn, shared), torch.ones_like(image)
     grid = Grid(tuple(shape), np.eye(4))
-    pair = FeaturePair(grid, *(gaussian_blur(masks, 1.0) for masks in (wanted, offered)), image, image, ones, ones)
+    pair = FeaturePair(grid, gaussian_blur(wanted, 1.0), gaussian_blur(offered, 1.0), image, image, ones, ones)
     found = refine(pair, None, 0.3, ALL_LEVELS[:1] + ALL_LEVELS)
     assert found is not None
     field = found.on(grid).tensor

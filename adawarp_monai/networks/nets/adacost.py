@@ -165,7 +165,7 @@ class AdaCostNet(nn.Module):
         known = self._describe(images)
         features = self.encoder(3 * images - 1, known)  # centred, since the efficient encoder has no norm
         if self.features is not None and known is not None and self.gated:
-            features = self.features.seed(features, known)
+            features = self.features.seed(features, known, images)
         seen = resize(images, features[0].shape[2:])
         if self.segmenter is not None:
             seen = torch.cat([seen.movedim(1, -1).to(features[0].dtype), features[0].movedim(1, -1)], -1).movedim(-1, 1)

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from adawarp_monai.networks.nets.descriptors import Descriptor
+from adawarp_monai.networks.nets.descriptors import Descriptor, MindDescriptor
 from adawarp_monai.networks.nets.encoders import PyramidEncoder
 from adawarp_monai.networks.nets.stencil import Stencil
 from adawarp_monai.ops.sampling import shrink
@@ -54,9 +54,16 @@ class FrozenSegmenter(Descriptor):
     def train(self, mode: bool = True) -> "FrozenSegmenter":
         return super().train(False)
 
-    def comparable(self, features: Tensor) -> Tensor:
-        """Soft memberships: the softmax at a temperature of 2."""
+    def memberships(self, features: Tensor) -> Tensor:
+        """Four times the softmax at a temperature of 2."""
         return 4 * (features.movedim(1, -1) * (-_LEAST_LOGIT / 4)).softmax(-1).movedim(-1, 1)
+
+    def comparable(self, features: Tensor, image: Tensor) -> Tensor:
+        """The memberships, and where the segmenter sees only background, intensity and (in 3D) MIND."""
+        shares, shape = self.memberships(features).movedim(1, -1), features.shape[2:]
+        looks = [4 * shrink(image, shape), *([MindDescriptor()(image[:, :1], shape)] if image.ndim == 5 else [])]
+        background = shares[..., :1] / 8
+        return torch.cat([shares, *(background * part.movedim(1, -1) for part in looks)], -1).movedim(-1, 1)
 
     def forward(self, image: Tensor, shape: Sequence[int] | None = None) -> Tensor:
         """Features on `shape` voxels over the image's extent; by default on the image's own."""
