@@ -31,7 +31,7 @@ bench: $(VENV)/installed-bench
 	$(BIN)/python -m tests.benchmarks $(ONLY)
 
 results: $(VENV)/installed-bench
-	$(BIN)/python -m tests.benchmarks $(or $(ONLY),heart-accuracy cines heart-peers experiments)
+	$(BIN)/python -m tests.benchmarks $(or $(ONLY),heart-accuracy cines heart-peers experiments abdomen-experiments brains analyses)
 
 # On Linux, plain `torch` brings gigabytes of CUDA libraries, so a machine without a GPU takes the CPU build:
 # from pip's own sources if they have it, and otherwise from PyTorch's.
