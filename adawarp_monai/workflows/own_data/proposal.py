@@ -72,7 +72,7 @@ def _spacing(grids: Sequence[Grid]) -> list[float]:
     """The median scan's, coarsened until it is quick to train on. Voxels are cubes unless slices stay thick."""
     grids, dims = [grid.canonical(slices_last=True) for grid in grids], grids[0].spatial_dims
     shape, spacing = np.median([grid.shape for grid in grids], 0), np.median([grid.spacing for grid in grids], 0)
-    spacing = Grid.of(shape, np.diag([*spacing, 1])).coarsened(_WORKING_VOXELS[dims]).spacing
+    spacing = Grid.of(list(shape), np.diag([*spacing, 1])).coarsened(_WORKING_VOXELS[dims]).spacing
     pixel = math.sqrt(spacing[0] * spacing[1])
     if dims == 3 and (spacing[2] > _THICK * pixel or shape[2] == 1):
         return [float(f"{n:.3g}") for n in (pixel, pixel, spacing[2])]
