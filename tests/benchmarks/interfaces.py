@@ -44,11 +44,11 @@ def thirty_frames(folder):
 
 
 def main():
-    def warm(work, call):
+    def warm(work, call, rounds=3):
         row(
             work,
             "Python, warm",
-            *(f"{value:.{digits}f}" for value, digits in zip(race({"": call}, 3)[""], (2, 0), strict=True)),
+            *(f"{value:.{digits}f}" for value, digits in zip(race({"": call}, rounds)[""], (2, 0), strict=True)),
         )
 
     def cold(work, interface, figures):
@@ -98,6 +98,9 @@ def main():
                 "apply", abdomen[1], "-t", folder / "out/field.nii.gz", "--as", "image", "-o", folder / "applied.nii.gz"
             ),
         )
+        brain = [validation_pairs("BrainMR")[0][side] for side in ("fixed", "moving")]
+        for model, pair in (("abdomen", abdomen), ("brain", brain)):
+            cold(f"`{model}`, all outputs and report", "Command", command("register", *pair, "--model", model, *out))
         for title, options in (("Abdomen, no model", abdomen), ("Heart, `acdc`", [*heart, "--model", "acdc"])):
             empty_cache = {"NUMBA_CACHE_DIR": tempfile.mkdtemp(dir=folder)}
             cold(
@@ -116,6 +119,6 @@ def main():
                 "Command",
                 command("batch", folder / "pairs.csv", "--model", "acdc", "-o", folder / f"study{count}"),
             )
-        cold(
-            "512x512x400 CT, no model, all outputs and report", "Command", command("register", *large_ct(folder), *out)
-        )
+        large = large_ct(folder)
+        cold("512x512x400 CT, no model, all outputs and report", "Command", command("register", *large, *out))
+        warm("512x512x400 CT, `abdomen`, the field", lambda: ada.register(*large, "abdomen", progress=False), 1)

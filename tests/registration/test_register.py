@@ -228,7 +228,7 @@ def test_itk_reproduces_every_output(tmp_path):
         ({"fixed_points": np.zeros((2, 3)), "moving_points": np.zeros((3, 3)), "space": "ras"}, "one to one"),
         ({"smoothness": 0}, "positive"),
         ({"model": "acdc", "transform": "rigid"}, "deformable"),
-        ({"model": "acdcc"}, "one of acdc"),
+        ({"model": "acdcc"}, "one of .*acdc"),
         ({"device": "xla"}, "Cannot use the device"),
     ],
 )

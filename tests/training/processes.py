@@ -12,20 +12,25 @@ from pathlib import Path
 
 import monai.bundle
 import torch.distributed as dist
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 
 def train(options):
     """`stop_at` raises after that optimiser step, and `die_at` kills the process."""
     steps, stop_at, die_at = itertools.count(1), options.pop("stop_at", None), options.pop("die_at", None)
 
+    open_steps = []  # once any AdamW has been made, the one inside ConvMuon's step calls the hooks too
+
     def interrupt(*_):
+        open_steps.pop()
+        if open_steps:
+            return
         if (step := next(steps)) == die_at:
             os.kill(os.getpid(), signal.SIGKILL)
         if step == stop_at:
             raise InterruptedError("stopped")
 
-    with register_optimizer_step_post_hook(interrupt):
+    with register_optimizer_step_pre_hook(lambda *_: open_steps.append(1)), register_optimizer_step_post_hook(interrupt):
         monai.bundle.run("training", **options)
 
 

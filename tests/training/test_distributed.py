@@ -37,6 +37,7 @@ HEARTS = {
 }
 BODIES = {
     "pairs_per_epoch": 4,
+    "learning_rate": 1e-4,  # Adam makes whole steps of gradients that are only rounding errors
     "preprocessing#alignment": "none",
     "samples#augmentation#crop_size": [32, 32, 32],
     "training_cases": "$@data.subjects()[:2]",
@@ -45,7 +46,7 @@ BODIES = {
 RECIPES = {
     "acdc": HEARTS | {"evaluator#cases": "@training_cases", "network_def#grid": "none"},  # the guide has no gradient
     "acdc_supervised": HEARTS | {"evaluator#cases": "$@training_cases[:1]"},
-    "abdomen": BODIES | {"segmenter_epochs": 1},
+    "abdomen": BODIES | {"segmenter_epochs": 1, "segmenter_optimizer#lr": 1e-4},
     "brain": BODIES | {"evaluator#cases": "$@data.pairs('validation')[:1]"},
     "nlst": {
         "preprocessing#alignment": "none",

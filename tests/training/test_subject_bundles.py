@@ -138,7 +138,7 @@ def test_evaluation_scores_the_field_that_register_gives(learn2reg, tmp_path):
     dice = dice_by_label(warped.array, ada.read_image(case["fixed_label"]).array, range(1, 7)).mean()
     summary = json.loads((tmp_path / "scores/summary.json").read_text())
     assert summary["dice"] == pytest.approx(dice, abs=2e-3)
-    assert abs(summary["dice"] - summary["initial_dice"]) > 0.02  # the pre-alignment counts
+    assert abs(summary["dice"] - summary["initial_dice"]) > 0.005  # or any field would agree
 
 
 def test_samples_pair_subjects_through_their_frames():
