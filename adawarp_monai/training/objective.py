@@ -10,6 +10,7 @@ from adawarp_monai.losses.regularity import FoldingLoss, GradientSmoothnessLoss
 from adawarp_monai.losses.similarity import GuideLoss
 from adawarp_monai.networks.inference import Precision, autocast
 from adawarp_monai.networks.nets.adacost import AdaCostNet, Estimate
+from adawarp_monai.networks.recomputing import recomputed
 from adawarp_monai.ops.fields import compose
 from adawarp_monai.ops.sampling import warp
 
@@ -69,16 +70,20 @@ class RegistrationLoss(nn.Module):
 
     def forward(self, estimate: Estimate, sample: Mapping[str, Tensor]) -> Tensor:
         field, images = estimate.field, torch.cat(sample["target"].split(1, dim=1))
-        loss = self.similarity(warp(images, field), _partners(images)) + self.smoothness * self.roughness(field)
+        loss = recomputed(field, lambda: self.similarity(warp(images, field), _partners(images)))
+        loss = loss + self.smoothness * recomputed(field, self.roughness, field)
         if self.folding:
-            loss = loss + self.folding * self.folds(field)
+            loss = loss + self.folding * recomputed(field, self.folds, field)
         if self.consistency:
-            loss = loss + self.consistency * compose(_partners(field), field).square().mean()
+            loss = loss + self.consistency * recomputed(field, lambda: compose(_partners(field), field).square().mean())
         if self.guide and estimate.guide is not None:
             loss = loss + self.guide * self.guide_mismatch(estimate.guide, _partners(estimate.guide), field)
         masks, labelled = sample["mask"].transpose(0, 1).flatten(0, 1), sample["labelled"].repeat(2)
         if self.dice and labelled.any():
-            mismatch = _overlap_error(warp(masks, field, padding_mode="zeros"), _partners(masks))
+            ways = zip(
+                masks.chunk(2), masks.chunk(2)[::-1], field.chunk(2), strict=True
+            )  # one at a time, to save memory
+            mismatch = torch.cat([recomputed(field, _warped_overlap_error, *way) for way in ways])
             loss = loss + self.dice * (mismatch * labelled).mean()
         if self.segmentation and estimate.logits is not None:
             loss = loss + self.segmentation * (segmentation_error(estimate.logits, masks) * labelled).mean()
@@ -95,6 +100,10 @@ def segmentation_error(logits: Tensor, masks: Tensor) -> Tensor:
     log_shares = logits.float().contiguous().log_softmax(1)
     truth = torch.cat([1 - masks.sum(1, keepdim=True), masks], dim=1)
     return _overlap_error(log_shares[:, 1:].exp(), masks) - (truth * log_shares).sum(1).flatten(1).mean(1)
+
+
+def _warped_overlap_error(masks: Tensor, truth: Tensor, field: Tensor) -> Tensor:
+    return _overlap_error(warp(masks, field, padding_mode="zeros"), truth)
 
 
 def _overlap_error(masks: Tensor, truth: Tensor) -> Tensor:

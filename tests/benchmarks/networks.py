@@ -17,7 +17,7 @@ from adawarp_monai.training.objective import BothWays, prepare_sample
 from adawarp_monai.training.optimizer import ConvMuon
 from adawarp_monai.training.samples import collate_stacks
 from adawarp_monai.zoo.model import Model
-from tests.benchmarks.harness import DEVICE, ROOT, header, race, row, versus, versus_header
+from tests.benchmarks.harness import DEVICE, ROOT, header, measure, race, release_memory, row, versus, versus_header
 from tests.benchmarks.peers import VoxelMorphNetwork
 
 
@@ -99,7 +99,7 @@ def scaling():
 
 def step_memory():
     """A whole step of each bundle as shipped: sample, both directions, every loss term, backward and update."""
-    header("Training step, 160x180x160", "Seconds", "Peak MB above the start")
+    header("Training step, 160x180x160", "Peak MB above the start")
     subjects = [body_phantom(seed, 160) for seed in (0, 1)]
     case = {
         side: (body["image"].tensor[0] + 125) / 400 for side, body in zip(("fixed", "moving"), subjects, strict=True)
@@ -109,8 +109,9 @@ def step_memory():
         parser = ConfigParser(json.loads((ROOT / f"bundles/{name}/train.json").read_text()))
         parser["samples#augmentation#crop_size"] = [160, 180, 160]
         parts = map(parser.get_parsed_content, ("network", "loss", "optimizer", "samples#augmentation"))
-        seconds, peak = race({"": partial(bundle_step, *parts, case)}, 1)[""]
-        row(f"`{name}`", f"{seconds:.1f}", f"{peak:.0f}")
+        release_memory()
+        peak = measure(partial(bundle_step, *parts, case))[1]
+        row(f"`{name}`", f"{peak:.0f}")
 
 
 def bundle_step(network, loss, optimizer, augmentation, case):

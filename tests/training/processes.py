@@ -30,7 +30,10 @@ def train(options):
         if step == stop_at:
             raise InterruptedError("stopped")
 
-    with register_optimizer_step_pre_hook(lambda *_: open_steps.append(1)), register_optimizer_step_post_hook(interrupt):
+    with (
+        register_optimizer_step_pre_hook(lambda *_: open_steps.append(1)),
+        register_optimizer_step_post_hook(interrupt),
+    ):
         monai.bundle.run("training", **options)
 
 

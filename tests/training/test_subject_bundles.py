@@ -21,7 +21,7 @@ from adawarp_monai.registration.model_inputs import AlignSubject
 from adawarp_monai.registration.synthesis import synthesise_subjects
 from adawarp_monai.training import objective
 from adawarp_monai.training.contrasts import random_contrast, random_surroundings
-from adawarp_monai.training.samples import SubjectPairs
+from adawarp_monai.training.samples import SubjectPairs, collate_stacks
 from adawarp_monai.training.volume_augmentation import VolumeAugmentation, coded_masks
 from adawarp_monai.training.weights import WEIGHTS, packaged_bundles
 from adawarp_monai.workflows.own_data.listing import read_listing
@@ -167,6 +167,20 @@ def test_the_overlap_term_is_monais_dice_loss():
     expected = DiceLoss(squared_pred=True, smooth_nr=1, smooth_dr=1)(masks, truth)
     torch.testing.assert_close(objective._overlap_error(masks, truth).mean(), expected)
     assert torch.autograd.gradcheck(objective._overlap_error, (masks.requires_grad_(), truth))
+
+
+def test_recomputing_changes_no_gradient(monkeypatch):
+    subjects = [
+        AlignSubject(ada.Preprocessing([8.0] * 3, alignment="none"), body_phantom(0))(body_phantom(n)) for n in (0, 1)
+    ]
+    sample = collate_stacks([SubjectPairs(subjects, VolumeAugmentation([16] * 3), 0, 1)[0]])
+    network, gradients = ada.AdaCostNet(features=ada.MindDescriptor()), []
+    loss = objective.RegistrationLoss(ada.LocalNCCLoss(), 1, folding=1, consistency=1, dice=1)
+    for large in (1e9, 0):
+        monkeypatch.setattr("adawarp_monai.networks.recomputing._LARGE", large)
+        total = loss(objective.BothWays(network, "float32")(sample["image"]), sample)
+        gradients.append(torch.autograd.grad(total, list(network.parameters())))
+    torch.testing.assert_close(*gradients)
 
 
 def test_coded_masks_estimate_the_dice_of_many_labels():

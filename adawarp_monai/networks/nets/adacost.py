@@ -17,6 +17,7 @@ from adawarp_monai.networks.nets.decoders import PlainDecoder, SkipDecoder
 from adawarp_monai.networks.nets.descriptors import Descriptor
 from adawarp_monai.networks.nets.encoders import PlainEncoder, PyramidEncoder
 from adawarp_monai.networks.nets.stencil import Stencil
+from adawarp_monai.networks.recomputing import recomputed
 from adawarp_monai.ops.fields import compose, integrate_velocity, resize_field
 from adawarp_monai.ops.filtering import box_mean
 from adawarp_monai.ops.sampling import resize, warp
@@ -163,7 +164,8 @@ class AdaCostNet(nn.Module):
         ]
         images = F.pad(images, [side for extra in reversed(spare) for side in (0, extra)]).contiguous()
         known = self._describe(images)
-        features = self.encoder(3 * images - 1, known)  # centred, since the efficient encoder has no norm
+        # Centred, since the efficient encoder has no norm.
+        features = recomputed(images, self.encoder, 3 * images - 1, known)
         if self.features is not None and known is not None and self.gated:
             features = self.features.seed(features, known, images)
         seen = resize(images, features[0].shape[2:])
@@ -182,7 +184,9 @@ class AdaCostNet(nn.Module):
             if field is not None:
                 field = field if field.shape[2:] == size else self.carry(field, coarser, here)
                 warped = warp(warped, field, padding_mode="zeros")
-            velocity = precise(self.decoders[step % len(self.decoders)](target, warped, here.guide))
+            velocity = precise(
+                recomputed(fixed.image, self.decoders[step % len(self.decoders)], target, warped, here.guide)
+            )
             if gate is not None:
                 velocity = velocity * resize(gate, size)
             residual = integrate_velocity(velocity, self.integration_steps)
