@@ -4,6 +4,7 @@ The public names are listed in `__init__.pyi` and load on first use, since impor
 """
 
 import os
+from pathlib import Path
 
 import lazy_loader
 
@@ -11,5 +12,9 @@ import lazy_loader
 # operations then waits out that spin, and a registration takes ten times as long. It is read when torch loads.
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "20000")
+
+# Page faults on torch's large buffers take a third of the time on a whole CT. It is read at torch's first allocation.
+if Path("/sys/kernel/mm/transparent_hugepage/enabled").exists():
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
 
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
